@@ -1,0 +1,1 @@
+"""The `invopt` command, one file for each subcommand."""

@@ -1,0 +1,52 @@
+"""The `invopt` command. A subcommand's module is imported only when it runs."""
+
+import importlib
+from typing import Any
+
+import click
+
+from invopt_framework.errors import InvoptError
+
+COMMANDS = {
+    "fit": "Learn a model's unknowns from recorded decisions.",
+    "predict": "Give the decisions for new signals.",
+    "simulate": "Draw noisy decisions from a model.",
+    "demo": "Simulate one of the paper's experiments, and learn from it.",
+    "experiments": "Repeat all the paper's experiments, with plots.",
+    "export": "Write one update's single-level problem as .lp or .mps.",
+    "plugins": "List every component, its options and whether it can run.",
+    "new-plugin": "Write a small plugin package that already works.",
+    "check": "Run the conformance checks on a component.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"{__package__}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InvoptError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(error.exit_code)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="invopt-framework")
+def main() -> None:
+    """Learn the costs, utilities, budgets and capacities behind recorded decisions."""

@@ -1,0 +1,197 @@
+"""What each kind of component must do.
+
+A component is a frozen attrs class whose fields are its options. Beyond its protocol, any
+component may define:
+
+- `missing(self) -> str | None`: why it cannot run on this machine, with the remedy;
+- `suits(self, task) -> Suits | Refusal`, for a loss, reformulation or learner. Without it, the
+  component runs whenever it is asked for, and `auto` never picks it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeAlias
+
+import attrs
+
+if TYPE_CHECKING:
+    from invopt_framework.arrays import Floats
+    from invopt_framework.fitting.context import Context
+    from invopt_framework.problem.model import Model
+    from invopt_framework.problem.observations import Observations
+    from invopt_framework.problem.statement import Problem
+    from invopt_framework.problem.unknowns import Unknown
+    from invopt_framework.solving.encoding import Encoding
+    from invopt_framework.solving.forward import Forward
+    from invopt_framework.solving.program import Feature, Program, Solution
+
+Form: TypeAlias = Literal["residuals", "terms", "gradient"]
+"""The ways in which a loss can be offered; each is the name of a method."""
+
+Supply: TypeAlias = Literal["optimality", "duality"]
+"""What a reformulation states: that a variable decision is optimal, or a given one's gap."""
+
+State: TypeAlias = Mapping[str, Any]
+"""An online learner's memory: numbers and NumPy arrays by name, with the estimate as `theta`."""
+
+
+@attrs.frozen
+class Task:
+    """What planning knows. `rows` is None for a stream.
+
+    `explicit` holds the kinds of component that the user chose. `form` is how the learner
+    would use the loss; it is None while the learner itself is asked.
+    """
+
+    model: Model
+    rows: int | None = None
+    explicit: frozenset[str] = frozenset()
+    form: Form | None = None
+
+
+@attrs.frozen
+class Suits:
+    """A component can run. `auto` takes the highest priority, and never one that has none."""
+
+    priority: int | None = None
+    reason: str = ""
+
+
+@attrs.frozen
+class Refusal:
+    """A component cannot run on this task, for this reason."""
+
+    reason: str
+
+
+class ForwardModel(Protocol):
+    """States the decision maker's problem. Its fields are its keys in a model file."""
+
+    def problem(self, unknowns: Mapping[str, Unknown]) -> Problem:
+        """Return the problem, with unknowns and signals as names in its entries."""
+
+
+class ResidualLoss(Protocol):
+    """A loss offered as a function of predicted minus observed."""
+
+    def residuals(self, context: Context, residuals: Floats) -> tuple[Floats, Floats]:
+        """Return each row's loss, and a weight w for each cell such that its slope is 2 w r.
+
+        Cells that are not observed arrive as zero. The weights may be anything that
+        broadcasts to the shape of `residuals`.
+        """
+
+
+class TermsLoss(Protocol):
+    """A loss offered as the objective of a program."""
+
+    requires: ClassVar[Supply]
+
+    def terms(self, context: Context, encoding: Encoding, values: Floats) -> Program:
+        """Return the encoding's program with one row's loss as its objective.
+
+        `values` holds NaN where a cell is not observed. Variables and rows may be appended.
+        """
+
+
+class GradientLoss(Protocol):
+    """A convex loss, offered as a value and a gradient from forward solves."""
+
+    def gradient(self, context: Context, forward: Forward, theta: Floats) -> tuple[Floats, Floats]:
+        """Return the loss of each row of `forward.data`, and its gradient in the unknowns."""
+
+
+Loss: TypeAlias = ResidualLoss | TermsLoss | GradientLoss
+
+
+class Reformulation(Protocol):
+    """States "this decision is optimal" as the constraints of a program.
+
+    `features` is what its programs hold beyond linear rows. `native = True` marks the one whose
+    conditions the core's sensitivities follow, so that learners which use those run under it.
+    """
+
+    supplies: ClassVar[Supply]
+    features: ClassVar[frozenset[Feature]]
+
+    def encode(self, context: Context, row: Observations) -> Encoding:
+        """Return the conditions for a single row."""
+
+
+class Session(Protocol):
+    """A solver that is kept open on one program."""
+
+    def solve(self, program: Program, time_limit: float, start: Solution | None) -> Solution:
+        """Solve a program that differs from the opened one at most in cost, constant and bounds.
+
+        `time_limit` is in seconds for this call, and may be infinite. `start` is an earlier
+        solution of a like program, and may be ignored. Report a failure as a status.
+        """
+
+
+class Backend(Protocol):
+    """Solves numeric programs.
+
+    `solves` lists the largest combinations of features that the solver takes by itself, such as
+    `({"quadratic"}, {"integer"})`. The core's search supplies pairs and integers where they are
+    lacking; `branches` narrows that, for a solver that is unsafe under one of them.
+
+    A backend may have a `time_limit` option, which the core passes to its sessions, and
+    `priority(self, program) -> int | None`, without which `auto` never picks it.
+    """
+
+    solves: ClassVar[tuple[set[Feature], ...]]
+
+    def open(self, program: Program) -> Session:
+        """Load a program whose features lie within one member of `solves`."""
+
+
+@attrs.frozen(eq=False)
+class Result:
+    """What a batch learner found.
+
+    `status` may be "optimal" only with proof. `gap` is how far the mean loss may lie above its
+    minimum, where a bound is known. `weights` holds the weight that the learner itself gave
+    each observed column, if it gave any. `notes` are sentences for the user.
+    """
+
+    theta: Floats
+    status: str = "approximate"
+    gap: float | None = None
+    weights: Floats | None = None
+    notes: tuple[str, ...] = ()
+
+
+@attrs.frozen(eq=False)
+class Update:
+    """An online learner's new state, with its update problem's optimal value and gap, if any."""
+
+    state: State
+    status: str = "approximate"
+    objective: float | None = None
+    gap: float | None = None
+
+
+class BatchLearner(Protocol):
+    """Learns from all the rows at once. `needs` lists the forms of loss it takes, best first."""
+
+    needs: ClassVar[tuple[Form, ...]]
+
+    def fit(self, context: Context, data: Observations) -> Result:
+        """Return the estimate."""
+
+
+class OnlineLearner(Protocol):
+    """Learns from rows as they arrive. With a `batch_size` option, it gets that many at once."""
+
+    needs: ClassVar[tuple[Form, ...]]
+
+    def start(self, context: Context, history: Observations | None) -> State:
+        """Return the first state, using past rows for a warm start if there are any."""
+
+    def update(self, context: Context, state: State, forward: Forward) -> Update:
+        """Learn from the rows of `forward.data`. Return a new state; do not change the old one."""
+
+
+Learner: TypeAlias = BatchLearner | OnlineLearner

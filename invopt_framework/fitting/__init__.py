@@ -1,0 +1,1 @@
+"""Fits, streams and their estimates."""

@@ -1,0 +1,80 @@
+"""Damped Gauss-Newton descent through the solution map."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from invopt_framework.arrays import Floats
+from invopt_framework.errors import SolveError
+from invopt_framework.fitting.misfit import Misfit, Score
+from invopt_framework.fitting.region import Region
+
+_LEAST_DAMPING = 1e-9
+
+
+def descend(
+    misfit: Misfit,
+    score: Score,
+    region: Region | None = None,
+    steps: int = 50,
+    tolerance: float = 1e-8,
+) -> Score:
+    """Go downhill from a score, until a step would gain less than `tolerance` of the value.
+
+    Damping is relative to the Hessian's diagonal, so the path does not depend on any units.
+    An unknown that moves no prediction stays where it is, unless a relation drags it.
+    """
+    region = region or misfit.context.region
+    pull = misfit.pull
+    lasso = (pull.centre, pull.lasso) if pull is not None and pull.lasso.any() else None
+    damping, slow = _LEAST_DAMPING, 0
+    for _ in range(steps):
+        hessian, slope = misfit.linearised(score)
+        if not (slope.any() or lasso):
+            break
+        metric = _metric(hessian, region, score.theta)
+        try:
+            theta = region.step(score.theta, hessian + np.diag(damping * metric), slope, lasso)
+        except SolveError:
+            damping = max(100 * damping, 1e-5)
+            continue
+        step = theta - score.theta
+        promised = -float(step @ (0.5 * hessian @ step + slope))
+        if lasso is not None:
+            centre, weights = lasso
+            promised += weights @ (np.abs(score.theta - centre) - np.abs(theta - centre))
+        if promised <= tolerance * score.value or np.allclose(theta, score.theta, 1e-13, 0):
+            break
+        trial, share = _along(misfit, score, step, region)
+        if trial is None:
+            if damping >= 0.1:
+                break
+            damping = 0.1 if damping > 1e-4 else 1e-3
+            continue
+        damping = max(damping / 10, _LEAST_DAMPING) if share == 1 else damping
+        slow = 0 if trial.beats(score, 100 * tolerance) else slow + 1
+        score = trial
+        if slow >= 2:
+            break
+    return score
+
+
+def _metric(hessian: Floats, region: Region, theta: Floats) -> Floats:
+    """Return the Hessian's diagonal, with a small weight for each unknown that has no effect."""
+    width = region.upper - region.lower
+    width = np.where(np.isfinite(width) & (width > 0), width, np.abs(theta) + (theta == 0))
+    effect = hessian.diagonal() * width**2
+    idle = effect <= 1e-24 * effect.max()
+    least = effect[~idle].min() if not idle.all() else 1.0
+    return np.where(idle, least / width**2, hessian.diagonal())
+
+
+def _along(
+    misfit: Misfit, score: Score, step: Floats, region: Region
+) -> tuple[Score | None, float]:
+    """Return the first of ever shorter steps that improves the score, and its share."""
+    for share in (1.0, 0.4, 0.1, 0.02):
+        trial = misfit(region.clip(score.theta + share * step))
+        if trial < score:
+            return trial, share
+    return None, 0.0

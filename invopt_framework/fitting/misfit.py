@@ -1,0 +1,126 @@
+"""The loss over all rows as a function of the unknowns, judged by ordinary forward solves."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from invopt_framework.arrays import Floats
+from invopt_framework.problem.observations import Observations
+from invopt_framework.solving.decisions import Decisions
+from invopt_framework.solving.sensitivity import jacobians
+
+if TYPE_CHECKING:
+    from invopt_framework.fitting.context import Context
+
+
+@attrs.frozen(eq=False)
+class Pull:
+    """A penalty `Σ ridge (θ − centre)² + Σ lasso |θ − centre|`, with a weight for each unknown."""
+
+    centre: Floats
+    ridge: Floats
+    lasso: Floats
+
+    def __call__(self, theta: Floats) -> float:
+        away = np.abs(theta - self.centre)
+        return float((self.ridge * away + self.lasso) @ away)
+
+
+@attrs.frozen(eq=False)
+class Score:
+    """How well one θ fits. A score with fewer `failed` rows is better, whatever its `value`.
+
+    `residuals` is predicted minus observed, and zero where either is absent. `losses` holds each
+    row's loss, before its weight.
+    """
+
+    decisions: Decisions
+    residuals: Floats
+    losses: Floats
+    failed: int
+    value: float
+
+    @property
+    def theta(self) -> Floats:
+        """The unknowns that were scored."""
+        return self.decisions.theta
+
+    def __lt__(self, other: Score) -> bool:
+        return (self.failed, self.value) < (other.failed, other.value)
+
+    def beats(self, other: Score, by: float) -> bool:
+        """Say whether this is better than another score by at least a fraction of its value."""
+        return (self.failed, self.value) < (other.failed, other.value * (1 - by))
+
+
+class Misfit:
+    """The weighted mean of a residual loss over some rows, plus an optional pull.
+
+    `weights` multiplies each column's squared residual. `loss` defaults to the plan's, or to the
+    squared distance where that is not a function of residuals.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        data: Observations,
+        weights: Floats | None = None,
+        pull: Pull | None = None,
+        loss: Any = None,
+    ) -> None:
+        self.context, self.data, self.weights, self.pull = context, data, weights, pull
+        self.loss = loss or (context.loss if hasattr(context.loss, "residuals") else None)
+        self.forward = context.forward(data)
+        self.shares = data.weights / data.weights.sum()
+        missing = np.isnan(data.values)
+        self.missing = missing if missing.any() else None
+
+    def on(self, data: Observations) -> Misfit:
+        """Return the same loss over other rows."""
+        return Misfit(self.context, data, self.weights, self.pull, self.loss)
+
+    def __call__(self, theta: Floats) -> Score:
+        return self.score(self.forward.solve(theta))
+
+    def score(self, decisions: Decisions) -> Score:
+        """Score decisions that are already solved."""
+        residuals = self.forward.outputs(decisions) - self.data.values
+        if self.missing is not None:
+            residuals[self.missing] = 0.0
+        failed = np.flatnonzero(decisions.outcome)
+        residuals[failed] = 0.0
+        losses = self.penalty(residuals)[0]
+        value = float(self.shares @ losses) + (self.pull(decisions.theta) if self.pull else 0.0)
+        return Score(decisions, residuals, losses, len(failed), value)
+
+    def penalty(self, residuals: Floats) -> tuple[Floats, Floats]:
+        """Return each row's loss, and weights w that make its slope 2 w r in each cell."""
+        scaled = residuals if self.weights is None else residuals * np.sqrt(self.weights)
+        if self.loss is None:
+            losses, cells = np.einsum("ij,ij->i", scaled, scaled), np.ones(residuals.shape[1])
+        else:
+            losses, cells = self.loss.residuals(self.context, scaled)
+        return losses, cells if self.weights is None else cells * self.weights
+
+    def cell_weights(self, score: Score) -> Floats:
+        """Return the weight of each cell's squared residual in the local model of the value."""
+        cells = self.penalty(score.residuals)[1] * self.shares[:, None]
+        cells = np.broadcast_to(cells, score.residuals.shape)
+        return cells if self.missing is None else cells * ~self.missing
+
+    def linearised(self, score: Score) -> tuple[Floats, Floats]:
+        """Return the Gauss-Newton Hessian and the gradient of the value, without any lasso."""
+        count = len(score.theta)
+        hessian, slope = np.zeros((count, count)), np.zeros(count)
+        roots = np.sqrt(self.cell_weights(score))
+        for rows, jacobian in jacobians(self.forward, score.decisions):
+            weighted = (jacobian * roots[rows, :, None]).reshape(-1, count)
+            hessian += 2 * weighted.T @ weighted
+            slope += 2 * (roots[rows] * score.residuals[rows]).ravel() @ weighted
+        if self.pull is not None:
+            hessian += np.diag(2 * self.pull.ridge)
+            slope += 2 * self.pull.ridge * (score.theta - self.pull.centre)
+        return hessian, slope

@@ -1,0 +1,148 @@
+"""Learning from one row at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from invopt_framework.contracts import State
+from invopt_framework.files.tables import read_observations, read_row
+from invopt_framework.fitting.context import Context
+from invopt_framework.fitting.estimate import Estimate
+from invopt_framework.fitting.trace import Step
+from invopt_framework.planning.planner import make_plan
+from invopt_framework.planning.registry import Plugins
+from invopt_framework.problem.model import Model
+from invopt_framework.problem.observations import Observations
+from invopt_framework.solving.ties import distances
+
+_STATUSES = ("optimal", "optimal-within-m", "local", "approximate", "time-limit")
+
+
+@attrs.frozen(eq=False)
+class Progress:
+    """All that a stream remembers. It is replaced whole, so a failed update changes nothing."""
+
+    state: State
+    rows: int = 0
+    updates: int = 0
+    loss_sum: float = 0.0
+    missing_losses: int = 0
+    status: str = "optimal"
+    gap: float | None = None
+    waiting: tuple[Observations, ...] = ()
+
+
+class Stream:
+    """An online learner on a model. `update` takes one row, as a mapping from column to value.
+
+    Components and options are as for `fit`. `warm_start` is a table of past rows to start from.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        learner: Any = "auto",
+        loss: Any = "auto",
+        reformulation: Any = "auto",
+        backend: Any = "auto",
+        warm_start: Any = None,
+        plugins: Plugins = None,
+        **options: Any,
+    ) -> None:
+        wanted = {"learner": learner, "loss": loss, "reformulation": reformulation}
+        plan = make_plan(model, None, wanted | {"backend": backend}, options, plugins)
+        self._begin(Context(plan, plugins), warm_start)
+
+    @classmethod
+    def on(cls, context: Context, warm_start: Any = None) -> Stream:
+        """Return a stream for a plan that is already made."""
+        stream = cls.__new__(cls)
+        stream._begin(context, warm_start)
+        return stream
+
+    def _begin(self, context: Context, warm_start: Any) -> None:
+        self.context, self.model = context, context.model
+        self._learner = context.plan.learner.component
+        self._batch_size: int = getattr(self._learner, "batch_size", 1)
+        history = None if warm_start is None else read_observations(self.model, warm_start)
+        self.progress = Progress(self._learner.start(context, history))
+
+    @property
+    def theta(self) -> dict[str, float]:
+        """The current estimate."""
+        return self.model.unknowns.named(self.progress.state["theta"])
+
+    @property
+    def plan(self) -> dict[str, str]:
+        """The names of the components."""
+        return self.context.names
+
+    def update(self, row: Mapping[str, Any]) -> Step:
+        """Score the current estimate on a row, and then learn from it."""
+        return self.consume(read_row(self.model, row, self.progress.rows + 1))
+
+    def consume(self, row: Observations) -> Step:
+        """Update from a row that is already read."""
+        before = self.progress
+        waiting = (*before.waiting, row)
+        if len(waiting) >= self._batch_size:
+            return self._learn(waiting, before.rows + 1)
+        forward = self.context.forward(row)
+        loss = float(distances(forward, forward.solve(before.state["theta"]))[0])
+        self.progress = attrs.evolve(before, rows=before.rows + 1, waiting=waiting)
+        known = None if loss != loss else loss
+        return Step(before.updates, known, None, self.theta, before.status, updated=False)
+
+    def flush(self) -> Step | None:
+        """Learn from a mini-batch that is not yet full, if there is one."""
+        waiting = self.progress.waiting
+        return self._learn(waiting, self.progress.rows) if waiting else None
+
+    def _learn(self, waiting: tuple[Observations, ...], rows: int) -> Step:
+        before, context = self.progress, self.context
+        forward = context.forward(Observations.joined(waiting))
+        losses = distances(forward, forward.solve(before.state["theta"])).tolist()
+        known = [loss for loss in losses if loss == loss]
+        update = self._learner.update(context, before.state, forward)
+        self.progress = Progress(
+            update.state,
+            rows,
+            before.updates + 1,
+            before.loss_sum + sum(known),
+            before.missing_losses + len(losses) - len(known),
+            max(before.status, update.status, key=_weakness),
+            before.gap if update.gap is None else max(update.gap, before.gap or 0.0),
+        )
+        loss = sum(known) / len(known) if known else None
+        theta = self.theta
+        return Step(
+            before.updates + 1, loss, update.objective, theta, update.status, True, update.gap
+        )
+
+    @property
+    def estimate(self) -> Estimate:
+        """The estimate so far."""
+        progress, context = self.progress, self.context
+        scored = progress.rows - len(progress.waiting) - progress.missing_losses
+        return Estimate(
+            theta=self.theta,
+            status=progress.status if progress.updates else "approximate",
+            observations=progress.rows,
+            mean_loss=None,
+            plan=context.names,
+            reasons={kind: choice.reason for kind, choice in context.plan.choices.items()},
+            notes=tuple(getattr(self._learner, "notes", lambda _: ())(context)),
+            gap=progress.gap if progress.gap is None or np.isfinite(progress.gap) else None,
+            missing_losses=progress.missing_losses,
+            running_loss=progress.loss_sum / scored if scored else None,
+            context=context,
+        )
+
+
+def _weakness(status: str) -> int:
+    return _STATUSES.index(status if status in _STATUSES else "approximate")

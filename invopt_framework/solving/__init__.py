@@ -1,0 +1,1 @@
+"""Numeric programs, and how they are solved."""

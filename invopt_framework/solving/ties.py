@@ -1,0 +1,116 @@
+"""Finds the optimal decision nearest to an observation, where several are optimal."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from invopt_framework.arrays import Floats, Mask, Sparse
+from invopt_framework.solving.active_sets import TOLERANCE, ActiveSystem, active_sets
+from invopt_framework.solving.decisions import Decisions
+from invopt_framework.solving.forward import Forward
+from invopt_framework.solving.program import Program, Quadratic
+
+
+def squared_distance(outputs: Sparse, target: Floats, weights: Floats | float = 1.0) -> Quadratic:
+    """Return `Σ weights (outputs z − target)²`, over the cells where the target is not NaN."""
+    seen = target == target
+    weights, target = weights * seen, np.where(seen, target, 0.0)
+    pull = weights * target
+    return Quadratic(
+        outputs.gram(2 * weights), -2 * (pull @ outputs.operator), float(pull @ target)
+    )
+
+
+def distances(forward: Forward, decisions: Decisions) -> Floats:
+    """Return each row's squared distance to the nearest optimum, or NaN where there is none."""
+    residuals = nearest(forward, decisions) - forward.data.values
+    residuals[residuals != residuals] = 0.0
+    return np.where(decisions.outcome, np.nan, np.einsum("ij,ij->i", residuals, residuals))
+
+
+def nearest(forward: Forward, decisions: Decisions) -> Floats:
+    """Return the observed columns of the optimum that lies nearest to each row's record."""
+    model, outputs = forward.model, forward.outputs(decisions)
+    observed = model.observed
+    if model.program.definite and not (observed.has_duals or len(model.program.integer)):
+        return outputs
+    x, y = decisions.x.copy(), decisions.y.copy()
+    for rows in forward.chunks():
+        residuals = forward.data.values[rows] - outputs[rows]
+        residuals[residuals != residuals] = 0.0
+        strong, primal, dual = _suspects(forward, decisions, rows, residuals)
+        for offset in np.flatnonzero(primal | dual):
+            row = rows.start + offset
+            program = model.program.at(forward.data.features[row], decisions.theta)
+            target = forward.data.values[row] - observed.offset
+            if primal[offset]:
+                distance = squared_distance(observed.primal, target)
+                face = _decisions_like(program, x[row], strong[offset])
+                x[row] = _closest(forward, face, distance, x[row])
+            if dual[offset]:
+                distance = squared_distance(observed.dual, target)
+                y[row] = _closest(forward, _multipliers_of(program, x[row]), distance, y[row])
+    return observed.values(x, y)
+
+
+def _suspects(
+    forward: Forward, decisions: Decisions, rows: slice, residuals: Floats
+) -> tuple[np.ndarray, Mask, Mask]:
+    """Return the constraints that every optimum meets, and the rows that may have a nearer
+    decision or nearer multipliers."""
+    model, part = forward.model, decisions[rows]
+    observed, n = model.observed, model.program.n
+    pull = residuals if observed.plain else residuals @ observed.primal.operator
+    primal = part.solved & pull.any(axis=1)
+    dual = part.solved & residuals[:, observed.is_dual].any(axis=1)
+    if len(model.program.integer):
+        return part.active, primal, dual
+    batch = forward.batch(decisions.theta, rows)
+    strong = active_sets(part.duals, batch.sizes, batch.lower == batch.upper) * (part.active != 0)
+    # Pulling the decision towards the record moves it without end only along a tie.
+    right = np.zeros((*strong.shape, 1))
+    right[:, :n, 0] = pull * (strong[:, :n] == 0)
+    return strong, primal & ActiveSystem(batch, strong).derivative(right)[1][:, 0], dual
+
+
+def _decisions_like(program: Program, x: Floats, strong: np.ndarray) -> Program:
+    """Return the optimal set: the constraints in `strong` hold, and Qx is the same throughout."""
+    lower = np.where(strong < 0, program.upper, program.lower)
+    upper = np.where(strong > 0, program.lower, program.upper)
+    face = Program(np.zeros(program.n), program.matrix, lower, upper, integer=program.integer)
+    if len(program.hessian.rows):
+        rows = program.hessian.take(np.unique(program.hessian.rows))
+        face = face.extended(np.zeros(0), np.zeros(0), rows, rows @ x, rows @ x)
+    if len(program.integer):
+        value = float(program.cost @ x)
+        room = 1e-9 * float(np.abs(program.cost) @ np.abs(x))
+        costs = Sparse.of(program.cost[None])
+        face = face.extended(np.zeros(0), np.zeros(0), costs, -np.inf, value + room)
+    return face
+
+
+def _multipliers_of(program: Program, x: Floats) -> Program:
+    """Return the set of the rows' multipliers that prove x optimal."""
+    n, activity = program.n, program.activity(x)
+    sizes = np.concatenate((np.ones(n), program.matrix.row_sizes()))
+    margin = 10 * TOLERANCE * sizes * np.abs(x).max()
+    least = np.where(activity >= program.upper - margin, -np.inf, 0.0)
+    most = np.where(activity <= program.lower + margin, np.inf, 0.0)
+    slope = program.hessian @ x + program.cost
+    lower = np.concatenate((least[n:], slope - most[:n]))
+    upper = np.concatenate((most[n:], slope - least[:n]))
+    return Program(np.zeros(program.m), program.matrix.T, lower, upper)
+
+
+def _closest(forward: Forward, face: Program, distance: Quadratic, known: Floats) -> Floats:
+    """Minimise a distance over a set that holds `known`."""
+    solver = forward.solver
+    if len(face.integer) or face.n > 100:
+        # Where no member lies downhill, convexity shows that `known` is the nearest.
+        slope = distance.hessian @ known + distance.cost
+        probe = solver.solve(attrs.evolve(face, cost=slope)).x
+        if probe is not None and slope @ (known - probe) <= 1e-9 * distance(known):
+            return known
+    x = solver.solve(face.plus(distance)).x
+    return x if x is not None and distance(x) < distance(known) else known

@@ -1,0 +1,93 @@
+"""Backend `daqp`: a dense active-set solver, and the fastest on small programs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+import invopt_framework as invopt
+from invopt_framework import Floats, Program, Solution
+
+_STATUS: dict[int, invopt.Status] = {-1: "infeasible", -3: "unbounded", -7: "time-limit"}
+_EQUALITY = 5
+_INFINITY = 1e30
+_SETTINGS = {"primal_tol": 1e-9, "eq_reduction": -1, "iter_limit": 20_000}
+
+
+@attrs.frozen
+class Daqp:
+    """DAQP, for small dense LPs and QPs."""
+
+    time_limit: float | None = attrs.field(default=None, validator=invopt.positive)
+
+    solves: ClassVar[tuple[set[invopt.Feature], ...]] = ({"quadratic"},)
+    # With big-M rows and a semidefinite Hessian it calls feasible programs infeasible.
+    branches: ClassVar[set[invopt.Feature]] = {"pairs"}
+
+    def priority(self, program: Program) -> int | None:
+        if program.n * (program.n + program.m) > 4_000_000:
+            return None
+        return 100 if program.n <= (400 if len(program.hessian.rows) else 40) else 10
+
+    def open(self, program: Program) -> DaqpSession:
+        return DaqpSession()
+
+
+class DaqpSession:
+    """One workspace, which keeps its factors and its last active set."""
+
+    def __init__(self) -> None:
+        import daqp
+
+        self.model = daqp.Model()
+        self.cost: Floats | None = None
+        self.limit = math.inf
+
+    def solve(self, program: Program, time_limit: float, start: Solution | None) -> Solution:
+        # DAQP silently misreads strided vectors; these calls make contiguous copies.
+        lower, upper = np.maximum(program.lower, -_INFINITY), np.minimum(program.upper, _INFINITY)
+        if (lower > upper).any():
+            return Solution("infeasible")
+        sense = (lower == upper).astype(np.intc) * _EQUALITY
+        if not len(program.hessian.rows):
+            return _solve_linear(program, lower, upper, sense, time_limit)
+        if self.cost is None:
+            self.model.settings = _SETTINGS
+            hessian, cost = program.hessian.dense, program.cost.copy()
+            flag, _ = self.model.setup(hessian, cost, program.matrix.dense, upper, lower, sense)
+        else:
+            cost = None if program.cost is self.cost else program.cost.copy()
+            flag = self.model.update(f=cost, bupper=upper, blower=lower, sense=sense)
+        self.cost = program.cost if flag >= 0 else None
+        if flag >= 0:
+            if time_limit != self.limit:
+                self.model.settings = {"time_limit": time_limit if time_limit < math.inf else 0.0}
+                self.limit = time_limit
+            return _solution(*self.model.solve())
+        return Solution(_STATUS.get(flag, "failed"), message=f"exit flag {flag}")
+
+
+def _solve_linear(
+    program: Program, lower: Floats, upper: Floats, sense: np.ndarray, time_limit: float
+) -> Solution:
+    """Solve an LP in one call, since a workspace cannot be set up without a Hessian."""
+    import daqp
+
+    limit = time_limit if time_limit < math.inf else 0.0
+    problem = (None, program.cost.copy(), program.matrix.dense, upper, lower, sense)
+    return _solution(*daqp.solve(*problem, time_limit=limit, **_SETTINGS))
+
+
+def _solution(x: Floats, _: float, flag: int, details: dict[str, Any]) -> Solution:
+    if flag == 1:
+        return Solution("optimal", x, -details["lam"])
+    return Solution(_STATUS.get(flag, "failed"), message=f"exit flag {flag}")
+
+
+@invopt.hookimpl
+def invopt_backends() -> Iterator[invopt.Component]:
+    yield invopt.Component("daqp", Daqp)

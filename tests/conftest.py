@@ -1,0 +1,24 @@
+"""Fixtures that many tests share."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cases():
+    """The folder of small model files with known answers."""
+    return Path(__file__).parent / "cases"
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """The folder of outside data, which is not part of the project."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the outside data in ../shared/data is absent")
+    return folder

@@ -1,0 +1,123 @@
+"""Random problems with known parameters, for tests and benchmarks."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+import numpy as np
+
+import invopt_framework as invopt
+
+CASES = Path(__file__).parent / "cases"
+PAPER_Q = np.array([2.360, 3.465, 3.127, 0.0791, 4.886, 2.110, 9.519, 9.999, 2.517, 9.867])
+PAPER_R = np.array([1.180, 1.733, 1.564, 0.040, 2.443, 1.055, 4.760, 5.000, 1.258, 4.933])
+
+
+@attrs.frozen
+class Family:
+    """A model, its true unknowns, and the range from which every signal is drawn."""
+
+    model: invopt.Model
+    truth: dict
+    signal_range: tuple
+    rng: np.random.Generator
+
+    def signals(self, count):
+        return {name: self.rng.uniform(*self.signal_range, count) for name in self.model.signals}
+
+    def decisions(self, signals, theta=None):
+        predicted = invopt.predict(self.model, signals, theta or self.truth)
+        return np.array([predicted[name] for name in self.model.observed.columns]).T
+
+    def data(self, count, noise=0.25):
+        """Draw a table whose decisions carry uniform noise of ±`noise`."""
+        signals = self.signals(count)
+        exact = self.decisions(signals)
+        noisy = exact + noise * self.rng.uniform(-1, 1, exact.shape)
+        return signals | dict(zip(self.model.observed.columns, noisy.T, strict=True))
+
+    def loss(self, data, theta=None):
+        """The mean squared distance from the data to ordinary forward solves."""
+        recorded = np.array([data[name] for name in self.model.observed.columns]).T
+        return ((self.decisions(data, theta) - recorded) ** 2).sum(axis=1).mean()
+
+    def error(self, theta, count=500):
+        """The mean squared distance from predicted to noise-free decisions, on fresh signals."""
+        rng = np.random.default_rng(12345)
+        signals = {name: rng.uniform(*self.signal_range, count) for name in self.model.signals}
+        return ((self.decisions(signals, theta) - self.decisions(signals)) ** 2).sum(axis=1).mean()
+
+
+def rows_of(data):
+    """Turn a mapping of columns into a list of rows."""
+    columns = [np.asarray(column).tolist() for column in data.values()]
+    return [dict(zip(data, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def names(prefix, count):
+    return [f"{prefix}{i + 1}" for i in range(count)]
+
+
+def _family(rng, signal_range, truth, box, kind="qp", **keys):
+    unknowns = box if isinstance(box, dict) else dict.fromkeys(truth, box)
+    variables = names("x", len(keys["c"]))
+    model = invopt.make_model(kind, variables=variables, unknowns=unknowns, **keys)
+    return Family(model, {k: float(v) for k, v in truth.items()}, signal_range, rng)
+
+
+def _named(prefix, values):
+    return dict(zip(names(prefix, len(values)), values, strict=True))
+
+
+def _shopper(rng, truth, box, q, c, budget):
+    prices = [names("p", len(q))]
+    keys = {"sense": "max", "Q": -q, "c": c, "A": prices, "b": [budget], "relations": "<="}
+    return _family(rng, (5, 25), truth, box, lower=0, **keys)
+
+
+def paper_consumer(seed):
+    truth = _named("r", PAPER_R)
+    return _shopper(np.random.default_rng(seed), truth, (0, 5, 0), PAPER_Q, list(truth), 40)
+
+
+def paper_budget(seed):
+    rng = np.random.default_rng(seed)
+    return _shopper(rng, {"budget": 40}, (0, 100, 0), PAPER_Q, PAPER_R, "budget")
+
+
+def transshipment(seed):
+    model = invopt.load_model(CASES / "transshipment.toml")
+    return Family(model, {"c23": 3.814, "c25": 1.071}, (0, 1.25), np.random.default_rng(seed))
+
+
+def consumer(seed, n=10):
+    rng = np.random.default_rng(seed)
+    q = rng.uniform(1, 10, n)
+    truth = _named("r", q * rng.uniform(0.3, 0.5, n))
+    return _shopper(rng, truth, (0, 5, 0), q, list(truth), 4 * n)
+
+
+def lp_costs(seed, n=10, m=5):
+    rng = np.random.default_rng(seed)
+    matrix, truth = rng.uniform(0, 1, (m, n)), _named("c", rng.uniform(1, 5, n))
+    keys = {"c": list(truth), "A": matrix, "b": names("b", m), "lower": 0}
+    return _family(rng, (1, 3), truth, (1, 5, 3), "lp", **keys)
+
+
+def qp_sides(seed, n=10, m=15):
+    rng = np.random.default_rng(seed)
+    root, matrix = rng.normal(size=(n, n)), rng.normal(size=(m, n))
+    truth = _named("b", rng.uniform(-3, -1, m))
+    keys = {"Q": root @ root.T / n + np.eye(n), "c": names("c", n), "A": matrix, "b": list(truth)}
+    return _family(rng, (-5, 5), truth, (-5, 0, -2.5), **keys)
+
+
+FAMILIES: dict[str, Callable[..., Family]] = {
+    "consumer, 10 goods": consumer,
+    "transshipment": transshipment,
+    "LP costs, 10 variables, 5 rows": lp_costs,
+    "QP right-hand sides, 10 variables, 15 rows": qp_sides,
+    "LP costs, 25 variables, 12 rows": lambda seed: lp_costs(seed, 25, 12),
+    "consumer, 40 goods": lambda seed: consumer(seed, 40),
+}
+"""The six families on which exact updates are timed."""
