@@ -30,7 +30,7 @@ class Quadratic:
 
 @attrs.frozen(eq=False)
 class Program:
-    """Minimise `x' hessian x / 2 + cost' x + constant` subject to `lower <= (x, matrix x) <= upper`.
+    """Minimise `x' hessian x / 2 + cost' x + constant` with `lower <= (x, matrix x) <= upper`.
 
     The bounds are stacked: first the `n` variables, then the `m` rows. `hessian` holds both
     triangles and is convex. `integer` lists variables. Each row of `pairs` holds two places in
