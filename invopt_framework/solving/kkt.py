@@ -127,6 +127,23 @@ class Kkt:
         )
         self.dual_rows = dual.columns[entry]
 
+    def side_names(self, places: Indices, sides: Indices) -> list[str]:
+        """Name sides of constraints: by the row alone where it has only one."""
+        program = self.model.program
+        names, at = program.variables + program.constraints, program.sections
+        single = program.equal | np.isinf(program.base[at.upper] - program.base[at.lower])
+        single[: program.n] = False
+        return [
+            names[place] + ("" if single[place] else "_lower" if side > 0 else "_upper")
+            for place, side in zip(places, sides, strict=True)
+        ]
+
+    def names(self) -> tuple[list[str], list[str]]:
+        """Name the variables and the rows of the conditions."""
+        variables, sides = self.model.variables, self.side_names(self.constraint, self.side)
+        columns = [*self.model.unknowns.names, *variables, *(f"dual_{side}" for side in sides)]
+        return columns, [f"stationarity_{name}" for name in variables] + sides
+
     def at(self, features: Floats) -> Conditions:
         """Return the conditions for one row of features."""
         terms, entries, m = self.terms, self.entries, self.model.program.m
