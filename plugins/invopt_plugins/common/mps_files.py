@@ -1,0 +1,110 @@
+"""Reads an MPS or LP file, through HiGHS, as a problem of plain numbers."""
+
+import gzip
+import re
+import tempfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import invopt_framework as invopt
+
+_FLAGS = re.MULTILINE | re.IGNORECASE
+_SECTION = r"(?:RHS|BOUNDS|QUADOBJ|QMATRIX|QSECTION\s+\S+|OBJSENSE.*|ENDATA)[ \t]*$"
+_RANGES = re.compile(rf"^[ \t]*RANGES[ \t]*\n(?:(?![ \t]*{_SECTION}).*\n)*", _FLAGS)
+
+
+def read_mps(file: Path) -> tuple[invopt.Problem, list[float]]:
+    """Return a file's problem, and the right-hand side that the file gives each row."""
+    suffix = Path(file.name.lower().removesuffix(".gz")).suffix.replace("qps", "mps")
+    if suffix not in (".mps", ".lp"):
+        raise invopt.InputError(f"file {file} must end in .mps or .lp, which tells its format")
+    text = _text(file)
+    model = unranged = _parsed(text, suffix, file)
+    if suffix == ".mps" and _RANGES.search(text):
+        # HiGHS keeps a ranged row's two ends, but not which of them was its right-hand side.
+        unranged = _parsed(_RANGES.sub("", text), suffix, file)
+    sides = zip(unranged.lp_.row_lower_, unranged.lp_.row_upper_, strict=True)
+    return _problem(model, text, file), [low if low > -np.inf else high for low, high in sides]
+
+
+def _text(file: Path) -> str:
+    opened: Any = gzip.open if file.suffix.lower() == ".gz" else open
+    try:
+        with opened(file, "rt", encoding="utf-8-sig") as stream:
+            return str(stream.read())
+    except UnicodeError:
+        raise invopt.InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise invopt.InputError(f"cannot read {file}: {reason}") from None
+
+
+def _parsed(text: str, suffix: str, file: Path) -> Any:
+    import highspy
+
+    highs, log = highspy.Highs(), list[str]()
+    highs.setOptionValue("log_to_console", False)
+    highs.setOptionValue("small_matrix_value", 1e-12)
+    highs.cbLogging.subscribe(lambda event: log.append(event.message.strip()))
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, f"model{suffix}")
+        copy.write_text(text, encoding="utf-8")
+        failed = highs.readModel(str(copy)) == highspy.HighsStatus.kError
+    # HiGHS skips what it cannot place with only a warning, which leaves a different problem.
+    faults = [
+        message.partition(":")[2].strip().replace(str(copy), file.name)
+        for message in log
+        if message.startswith("ERROR")
+        or (message.startswith("WARNING") and "ignor" in message and "tolerance" not in message)
+    ]
+    if failed or faults:
+        reason = next(iter(faults), "it is not in that format").removesuffix(": ignored")
+        raise invopt.InputError(f"cannot read {file} as {suffix[1:].upper()}: {reason}")
+    return highs.getModel()
+
+
+def _problem(model: Any, text: str, file: Path) -> invopt.Problem:
+    lp = model.lp_
+    names, kinds = lp.col_names_, [kind.name for kind in lp.integrality_]
+    if not lp.num_col_:
+        raise invopt.InputError(f"{file} holds no variables")
+    if len(names) != lp.num_col_ or len(lp.row_names_) != lp.num_row_:
+        raise invopt.InputError(f"{file} gives two rows or two columns the same name; rename one")
+    if semi := [name for name, kind in zip(names, kinds, strict=False) if "Semi" in kind]:
+        raise invopt.InputError(
+            f"{file}: {invopt.listed(semi)} is semi-continuous, which is not supported; "
+            "write it with a binary variable"
+        )
+    triangle = _cells(model.hessian_)
+    return invopt.Problem(
+        variables=names,
+        sense="max" if lp.sense_.name == "kMaximize" or _says_max(text) else "min",
+        c=lp.col_cost_.tolist(),
+        Q=triangle | {(j, i): value for (i, j), value in triangle.items()},
+        constant=lp.offset_,
+        constraints=[name.replace("HiGHS_R", "R") for name in lp.row_names_],
+        A=_cells(lp.a_matrix_),
+        row_lower=lp.row_lower_,
+        row_upper=lp.row_upper_,
+        lower=lp.col_lower_,
+        upper=lp.col_upper_,
+        integer=[name for name, kind in zip(names, kinds, strict=False) if kind == "kInteger"],
+    )
+
+
+def _says_max(text: str) -> bool:
+    """Find what HiGHS passes over: `OBJSENSE MAXIMIZE` on one line, and PuLP's comment."""
+    for pattern in (r"^[ \t]*OBJSENSE\s+(MAX|MIN)", r"^\*SENSE:(MAX|MIN)"):
+        if found := re.search(pattern, text, _FLAGS):
+            return found[1].upper() == "MAX"
+    return False
+
+
+def _cells(matrix: Any) -> dict[tuple[int, int], float]:
+    """Return the entries of a matrix that is stored by columns."""
+    counts = np.diff(matrix.start_).astype(np.intp)
+    columns = np.repeat(np.arange(len(counts)), counts).tolist()
+    return dict(zip(zip(matrix.index_, columns, strict=True), matrix.value_, strict=True))

@@ -1,0 +1,86 @@
+"""Forward model `pyomo`: a ConcreteModel whose mutable Params are the unknowns and signals."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+import invopt_framework as invopt
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class PyomoModel:
+    """A Pyomo model, given as `model` or defined by a Python `file`, which is executed.
+
+    With a file, `model` is the name that the file gives the model. `signals` lists mutable
+    Params, by name or as components.
+    """
+
+    file: Path | None = attrs.field(default=None, converter=attrs.converters.optional(Path))
+    model: Any = "model"
+    signals: Any = ()
+
+    @functools.cached_property
+    def concrete(self) -> Any:
+        """The ConcreteModel."""
+        from invopt_plugins.common.scripts import run_script
+
+        if isinstance(self.model, str) == (self.file is None):
+            raise invopt.InputError(
+                'kind pyomo needs either a file, such as file = "farm.py", '
+                "or, in Python, a ConcreteModel as `model`"
+            )
+        from pyomo.core.base.block import BlockData
+
+        model = self.model
+        if self.file is not None:
+            defined = run_script(self.file)
+            if model not in defined:
+                others = [name for name, value in defined.items() if isinstance(value, BlockData)]
+                advice = f'set model = "{others[0]}"' if others else "assign a ConcreteModel to it"
+                raise invopt.InputError(f"{self.file} does not define `{model}`; {advice}")
+            model = defined[model]
+        if not isinstance(model, BlockData):
+            raise invopt.InputError(f"model is a {type(model).__name__}, not a ConcreteModel")
+        if not model.is_constructed():
+            raise invopt.InputError("model is abstract; give the result of create_instance()")
+        return model
+
+    def problem(self, unknowns: Mapping[str, invopt.Unknown]) -> invopt.Problem:
+        from invopt_plugins.common.pyomo_names import members
+        from invopt_plugins.common.pyomo_problem import read_pyomo
+
+        if not isinstance(self.signals, list | tuple):
+            raise invopt.InputError('signals must be a list of Params, such as ["price"]')
+        signals = list(members(self.concrete, "signals", self.signals))
+        groups = dict(zip(unknowns, members(self.concrete, "unknowns", unknowns), strict=True))
+        boxes = {name: unknowns.get(name, unknowns[key]) for key in groups for name in groups[key]}
+        read = [name for group in signals for name in group]
+        if both := [name for name in read if name in boxes]:
+            raise invopt.InputError(f"{invopt.listed(both)} is both a signal and an unknown")
+        problem, met = read_pyomo(self.concrete, read, boxes)
+        for key, given in (("signals", signals), ("unknowns", groups.values())):
+            if absent := next((group for group in given if met.isdisjoint(group)), None):
+                raise invopt.InputError(
+                    f"{key}: {invopt.listed(absent, 3)} stands nowhere in the model's active "
+                    "parts; write the Param itself in the expressions, not its value()"
+                )
+        return attrs.evolve(problem, members={key: list(group) for key, group in groups.items()})
+
+    def write_back(self, theta: Mapping[str, float], model: Any = None) -> Any:
+        """Set the Params to an estimate's values, in this model or another, and return it."""
+        from invopt_plugins.common.pyomo_names import members
+
+        model = self.concrete if model is None else model
+        groups = list(members(model, "theta", theta))
+        for value, group in zip(theta.values(), groups, strict=True):
+            for param, index in group.values():
+                param[index] = value
+        return model
+
+
+@invopt.hookimpl
+def invopt_forward_models() -> Iterator[invopt.Component]:
+    yield invopt.Component("pyomo", PyomoModel)
