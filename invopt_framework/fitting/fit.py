@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
+from invopt_framework.diagnostics.validation import split
 from invopt_framework.errors import InputError, SolveError
 from invopt_framework.files.tables import read_observations
 from invopt_framework.fitting.context import Context
 from invopt_framework.fitting.estimate import Estimate
-from invopt_framework.fitting.stream import Stream
-from invopt_framework.fitting.trace import Trace
-from invopt_framework.planning.planner import make_plan
+from invopt_framework.fitting.journal import Journal, journal
+from invopt_framework.fitting.recipe import Recipe, checked
+from invopt_framework.fitting.trace import Step, Trace
 from invopt_framework.planning.registry import Plugins
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
 from invopt_framework.solving.ties import distances
+
+Counter: TypeAlias = Callable[[int, int], None] | None
+"""Is called with the amount of work done, and its total."""
 
 
 def fit(
@@ -30,30 +35,76 @@ def fit(
     reformulation: Any = "auto",
     backend: Any = "auto",
     warm_start: Any = None,
+    holdout: float | None = None,
+    state: str | os.PathLike[str] | None = None,
+    append: bool = False,
+    jobs: int = 1,
+    scheduler: Any = None,
     plugins: Plugins = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Counter = None,
     **options: Any,
 ) -> Estimate:
     """Learn a model's unknowns from a path, a data frame or a mapping of columns.
 
     A component is given by name or as an object. Other keywords are options of the components.
-    `warm_start` is a table of past rows for an online learner to start from, and `progress` is
-    called with the rows done and their total.
+    `warm_start` is a table of past rows for an online learner to start from. `holdout` keeps back
+    the last rows, by count or as a fraction, for `Estimate.validation`. `state` is a file that
+    keeps an online learner between runs, and `append` says that the rows are new to it. `jobs`
+    processes, or a Dask `scheduler`, share the work on a large table. `progress` is called with
+    the rows that an online learner has done, and their total.
     """
-    rows = read_observations(model, data)
     wanted = {"learner": learner, "loss": loss, "reformulation": reformulation, "backend": backend}
-    plan = make_plan(model, len(rows) if warm_start is None else None, wanted, options, plugins)
-    context = Context(plan, plugins)
-    if hasattr(plan.learner.component, "fit") and warm_start is None:
-        return scored(_all_at_once(context, rows), rows)
-    return scored(_one_by_one(Stream.on(context, warm_start), rows, progress), rows)
+    recipe = Recipe(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
+    return fit_table(
+        model, read_observations(checked(model), data), recipe, progress, state, append
+    )
+
+
+def fit_table(
+    model: Model,
+    table: Observations,
+    recipe: Recipe,
+    progress: Counter = None,
+    state: str | os.PathLike[str] | None = None,
+    append: bool = False,
+) -> Estimate:
+    """Learn from rows that are already read."""
+    rows, held_out = split(table, recipe.holdout)
+    if not rows.weights.any():
+        raise InputError("every row has a weight of zero")
+    context = None if state is not None or append else recipe.context(model, len(rows))
+    if context and context.plan.task.rows and hasattr(context.plan.learner.component, "fit"):
+        return attrs.evolve(scored(_all_at_once(context, rows), rows), held_out=held_out)
+    trace = Trace(model.unknowns.names)
+    with journal(model, recipe, state, append, context) as run:
+        for step in run.steps(rows[i : i + 1] for i in range(len(rows))):
+            trace.add(step)
+            if progress is not None:
+                progress(run.read, len(rows))
+    return attrs.evolve(concluded(run, rows, trace.add), trace=trace, held_out=held_out)
+
+
+def concluded(run: Journal, rows: Observations, record: Callable[[Step], None]) -> Estimate:
+    """Return an online run's estimate, scored on those of its rows that are at hand.
+
+    A last mini-batch that is not full is learned here, after the state was saved: the state keeps
+    those rows waiting, so that later input carries on as if there had been no break.
+    """
+    if last := run.stream.flush():
+        record(last)
+    estimate = scored(run.stream.estimate, rows)
+    notes = (*estimate.notes, *run.notes)
+    if len(rows) == estimate.observations:
+        return attrs.evolve(estimate, notes=notes)
+    note = f"The mean loss is over the last {len(rows)} rows; the earlier ones are not kept."
+    return attrs.evolve(estimate, notes=(*notes, note), data=None, losses=None)
 
 
 def scored(estimate: Estimate, rows: Observations) -> Estimate:
     """Return an estimate with its mean loss on some rows, from fresh forward solves."""
     context = estimate.context
     forward = context.forward(rows)
-    decisions = forward.solve(context.model.unknowns.vector(estimate.theta))
+    decisions = forward.solve(estimate.vector)
     if not decisions.solved.any():
         raise SolveError(
             "no estimate: at the best values found, no row's forward problem has an optimum "
@@ -72,8 +123,6 @@ def scored(estimate: Estimate, rows: Observations) -> Estimate:
 
 def _all_at_once(context: Context, rows: Observations) -> Estimate:
     used = rows if rows.weights.all() else rows[rows.weights > 0]
-    if not len(used):
-        raise InputError("every row has a weight of zero")
     result = context.plan.learner.component.fit(context, used)
     return Estimate(
         theta=context.model.unknowns.named(result.theta + 0.0),
@@ -87,16 +136,3 @@ def _all_at_once(context: Context, rows: Observations) -> Estimate:
         context=context,
         column_weights=result.weights,
     )
-
-
-def _one_by_one(
-    stream: Stream, rows: Observations, progress: Callable[[int, int], None] | None
-) -> Estimate:
-    trace = Trace(stream.model.unknowns.names)
-    for row in range(len(rows)):
-        trace.add(stream.consume(rows[row : row + 1]))
-        if progress is not None:
-            progress(row + 1, len(rows))
-    if last := stream.flush():
-        trace.add(last)
-    return attrs.evolve(stream.estimate, trace=trace)

@@ -2,38 +2,29 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 
-from invopt_framework.contracts import State
+from invopt_framework.files.fingerprints import RowHasher
+from invopt_framework.files.state import locked
 from invopt_framework.files.tables import read_observations, read_row
+from invopt_framework.fitting import snapshot
 from invopt_framework.fitting.context import Context
 from invopt_framework.fitting.estimate import Estimate
+from invopt_framework.fitting.recipe import Recipe, checked
+from invopt_framework.fitting.snapshot import Landmarks, Progress
 from invopt_framework.fitting.trace import Step
-from invopt_framework.planning.planner import make_plan
+from invopt_framework.planning.planner import KINDS
 from invopt_framework.planning.registry import Plugins
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
 from invopt_framework.solving.ties import distances
 
 _STATUSES = ("optimal", "optimal-within-m", "local", "approximate", "time-limit")
-
-
-@attrs.frozen(eq=False)
-class Progress:
-    """All that a stream remembers. It is replaced whole, so a failed update changes nothing."""
-
-    state: State
-    rows: int = 0
-    updates: int = 0
-    loss_sum: float = 0.0
-    missing_losses: int = 0
-    status: str = "optimal"
-    gap: float | None = None
-    waiting: tuple[Observations, ...] = ()
 
 
 class Stream:
@@ -55,22 +46,47 @@ class Stream:
         **options: Any,
     ) -> None:
         wanted = {"learner": learner, "loss": loss, "reformulation": reformulation}
-        plan = make_plan(model, None, wanted | {"backend": backend}, options, plugins)
-        self._begin(Context(plan, plugins), warm_start)
+        recipe = Recipe(wanted | {"backend": backend}, options, plugins)
+        self._begin(recipe.context(checked(model), None), warm_start, None)
 
     @classmethod
-    def on(cls, context: Context, warm_start: Any = None) -> Stream:
+    def on(
+        cls, context: Context, warm_start: Any = None, progress: Progress | None = None
+    ) -> Stream:
         """Return a stream for a plan that is already made."""
         stream = cls.__new__(cls)
-        stream._begin(context, warm_start)
+        stream._begin(context, warm_start, progress)
         return stream
 
-    def _begin(self, context: Context, warm_start: Any) -> None:
+    def _begin(self, context: Context, warm_start: Any, progress: Progress | None) -> None:
         self.context, self.model = context, context.model
+        self.hasher = RowHasher(self.model)
         self._learner = context.plan.learner.component
         self._batch_size: int = getattr(self._learner, "batch_size", 1)
         history = None if warm_start is None else read_observations(self.model, warm_start)
-        self.progress = Progress(self._learner.start(context, history))
+        self.progress = progress or Progress(self._learner.start(context, history))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state, whole or not at all, for `load` or `invopt fit --state`."""
+        with locked(path):
+            snapshot.save(path, self.context, self.progress, Landmarks())
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], model: Model, *, plugins: Plugins = None, **given: Any
+    ) -> Stream:
+        """Carry on from a saved state, with the plan and options that it holds.
+
+        Components and options may be given as for `Stream`, but only the backend may differ.
+        """
+        wanted = {kind: given.pop(kind, None) for kind in KINDS}
+        context, progress, _ = snapshot.load(path, checked(model), Recipe(wanted, given, plugins))
+        return cls.on(context, progress=progress)
+
+    @property
+    def observations(self) -> int:
+        """The number of rows consumed."""
+        return self.progress.rows
 
     @property
     def theta(self) -> dict[str, float]:
@@ -89,21 +105,21 @@ class Stream:
     def consume(self, row: Observations) -> Step:
         """Update from a row that is already read."""
         before = self.progress
-        waiting = (*before.waiting, row)
+        waiting, link = (*before.waiting, row), self.hasher(before.hash, row)
         if len(waiting) >= self._batch_size:
-            return self._learn(waiting, before.rows + 1)
+            return self._learn(waiting, before.rows + 1, link)
         forward = self.context.forward(row)
         loss = float(distances(forward, forward.solve(before.state["theta"]))[0])
-        self.progress = attrs.evolve(before, rows=before.rows + 1, waiting=waiting)
+        self.progress = attrs.evolve(before, rows=before.rows + 1, hash=link, waiting=waiting)
         known = None if loss != loss else loss
         return Step(before.updates, known, None, self.theta, before.status, updated=False)
 
     def flush(self) -> Step | None:
         """Learn from a mini-batch that is not yet full, if there is one."""
-        waiting = self.progress.waiting
-        return self._learn(waiting, self.progress.rows) if waiting else None
+        before = self.progress
+        return self._learn(before.waiting, before.rows, before.hash) if before.waiting else None
 
-    def _learn(self, waiting: tuple[Observations, ...], rows: int) -> Step:
+    def _learn(self, waiting: tuple[Observations, ...], rows: int, link: str) -> Step:
         before, context = self.progress, self.context
         forward = context.forward(Observations.joined(waiting))
         losses = distances(forward, forward.solve(before.state["theta"])).tolist()
@@ -112,6 +128,7 @@ class Stream:
         self.progress = Progress(
             update.state,
             rows,
+            link,
             before.updates + 1,
             before.loss_sum + sum(known),
             before.missing_losses + len(losses) - len(known),

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import array
+import io
 import math
+from typing import IO, Any
 
 import attrs
 import numpy as np
@@ -30,19 +32,29 @@ class Step:
 
 
 class Trace:
-    """Every update of a run, as a table with the columns of `--trace`."""
+    """Every update of a run, as a table with the columns of `--trace`.
 
-    def __init__(self, unknowns: tuple[str, ...]) -> None:
-        self.columns = ("t", "loss", "objective", *unknowns)
-        self._numbers = array.array("d")
+    The numbers are kept in memory, or in `file` for a stream that has no known end.
+    """
+
+    def __init__(self, unknowns: tuple[str, ...], file: IO[bytes] | None = None) -> None:
+        own = ("t", "loss", "objective")
+        self.columns = (*own, *(f"theta[{name}]" if name in own else name for name in unknowns))
+        self._file = io.BytesIO() if file is None else file
 
     def add(self, step: Step) -> None:
         """Record a step, if it was an update."""
         if step.updated:
             known = [math.nan if value is None else value for value in (step.loss, step.objective)]
-            self._numbers.extend((step.t, *known, *step.theta.values()))
+            self._file.write(array.array("d", (step.t, *known, *step.theta.values())))
 
     @property
     def table(self) -> Floats:
         """A row for each update, with NaN for what is missing."""
-        return np.array(self._numbers).reshape(-1, len(self.columns))
+        self._file.seek(0)
+        return np.frombuffer(self._file.read()).reshape(-1, len(self.columns))
+
+    def to_columns(self) -> dict[str, Any]:
+        """Return the table by column, as a data frame's constructor takes it."""
+        columns = dict(zip(self.columns, self.table.T, strict=True))
+        return columns | {"t": columns["t"].astype(int)}

@@ -1,0 +1,177 @@
+"""Estimates as tables for a person to read."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from invopt_framework.errors import listed
+
+if TYPE_CHECKING:
+    from invopt_framework.diagnostics.identification import Identified
+    from invopt_framework.fitting.estimate import Estimate
+    from invopt_framework.fitting.groups import GroupEstimates
+
+STATUSES = {
+    "optimal": "proven to minimise the loss over all rows",
+    "optimal-within-m": "optimal if the big M is large enough, which is not proven",
+    "local": "no small change improves it, but a distant estimate might",
+    "approximate": "not proven to minimise the loss",
+    "time-limit": "the best found when the time limit ran out",
+}
+
+
+def show_estimate(
+    estimate: Estimate, truth: Mapping[str, float] | None = None, *, identification: bool = True
+) -> None:
+    """Print an estimate's plan, its unknowns beside any true values, and how well it fits."""
+    plan = [(kind, name, estimate.reasons.get(kind, "")) for kind, name in estimate.plan.items()]
+    _print_table(["Plan", "", ""], plan)
+    heads = ["Unknown", ">Estimate"]
+    rows = [[name, number(value)] for name, value in estimate.theta.items()]
+    if truth is not None:
+        heads.append(">Truth")
+        rows = [[*row, number(truth.get(row[0]))] for row in rows]
+    remarks = []
+    if identification:
+        found = estimate.identification
+        statements = {one.statement for one in found.values()}
+        if len(statements) == 1 and all(_interval(one) == "none" for one in found.values()):
+            remarks = [*statements]
+        else:
+            heads += ["95% interval", "Verdict", ""]
+            rows = [
+                [*row, _interval(one := found[row[0]]), one.verdict, one.statement] for row in rows
+            ]
+    _print_table(heads, rows)
+    _print_table(None, _summary(estimate, remarks))
+    if checked := estimate.validation:
+        errors = checked.model_error, checked.mean_error, checked.regression_error
+        names = "the model", "the mean decision", "a linear regression"
+        _print_table(["Predictor", ">Held-out error"], zip(names, map(number, errors), strict=True))
+        _print_table(None, [[checked.statement]])
+    if estimate.worst_rows:
+        worst = (
+            (str(w.row), number(w.loss), w.column, number(w.observed), number(w.predicted))
+            for w in estimate.worst_rows
+        )
+        _print_table([">Worst rows", ">Loss", "Furthest column", ">Observed", ">Predicted"], worst)
+
+
+def show_groups(groups: GroupEstimates, *, identification: bool = True) -> None:
+    """Print a line for each group and unknown, and then how well each group is fitted."""
+    heads = [groups.by, "Unknown", ">Estimate"]
+    values, fits = [], []
+    for group, estimate in groups.items():
+        for name, value in estimate.theta.items():
+            one = estimate.identification[name] if identification else None
+            values.append(
+                [group, name, number(value), *((_interval(one), one.verdict) if one else ())]
+            )
+        checked = estimate.validation
+        fits.append(
+            [group, str(estimate.observations), number(estimate.mean_loss), estimate.status]
+            + ([number(checked.model_error), checked.verdict] if checked else [])
+        )
+    _print_table(heads + ["95% interval", "Verdict"] * identification, values)
+    heads = [heads[0], ">Rows", ">Mean loss", "Status", ">Held-out error", "Against the mean"]
+    _print_table(heads[: len(fits[0])], fits)
+    remarks: dict[tuple[str, str], list[str]] = {}
+    for group, estimate in groups.items():
+        plan = ", ".join(f"{kind} {name}" for kind, name in estimate.plan.items())
+        for remark in (("Plan", plan), *_warnings(estimate)):
+            remarks.setdefault(remark, []).append(group)
+    lines = [
+        (label, text if len(names) == len(groups) else f"{text} ({groups.by} {listed(names, 5)})")
+        for (label, text), names in remarks.items()
+    ]
+    _print_table(None, lines + [("Failed", f"{g}: {e}") for g, e in groups.failures.items()])
+
+
+def number(value: float | None) -> str:
+    """Return a number to five digits, or a dash for none."""
+    return "-" if value is None else f"{value + 0.0:.5g}"
+
+
+def printable(text: str) -> str:
+    """Return text with its control characters spelled out, so that a terminal obeys none."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """Show a bar on a terminal, and yield what moves it. Until then it only shows life."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _summary(estimate: Estimate, remarks: Sequence[str]) -> Iterator[tuple[str, str]]:
+    meaning = STATUSES.get(estimate.status)
+    online = estimate.running_loss is not None or estimate.missing_losses > 0
+    if estimate.status == "optimal" and online:
+        meaning = "every update was solved to proven global optimality"
+    yield "Status", f"{estimate.status}: {meaning}" if meaning else estimate.status
+    if estimate.gap:
+        yield "Gap", f"at most {number(estimate.gap)} above the best possible"
+    yield "Rows", str(estimate.observations)
+    yield "Mean loss", f"{number(estimate.mean_loss)} (squared distance to the nearest optimum)"
+    if estimate.running_loss is not None:
+        yield "Running loss", f"{number(estimate.running_loss)} (of each row before its update)"
+    yield from _warnings(estimate)
+    yield from (("Note", remark) for remark in remarks)
+
+
+def _warnings(estimate: Estimate) -> Iterator[tuple[str, str]]:
+    if count := estimate.missing_losses:
+        why = "the forward problem had no optimum at the estimate of the time"
+        yield "Steps with no loss", f"{count}: {why}"
+    if count := estimate.unsolved_rows:
+        why = "they have no optimum at this estimate, and are left out of the mean loss"
+        yield "Unsolved rows", f"{count}: {why}"
+    yield from (("Note", note) for note in estimate.notes)
+
+
+def _interval(found: Identified) -> str:
+    if found.low is None:
+        return "none" if found.high is None else f"<= {number(found.high)}"
+    return (
+        f">= {number(found.low)}"
+        if found.high is None
+        else f"{number(found.low)} to {number(found.high)}"
+    )
+
+
+def _print_table(heads: Sequence[str] | None, rows: Iterable[Sequence[str]]) -> None:
+    """Print rows of plain text, and a blank line. A head that starts with > is set right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, show_header=heads is not None)
+    for head in heads or ():
+        table.add_column(
+            Text(printable(head.removeprefix(">"))),
+            justify="right" if head.startswith(">") else "left",
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    for column in table.columns:
+        column.overflow = "fold"
+    # Only a terminal has a width. Elsewhere a row stays on one line, for grep.
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as drawn:
+        console.print(table)
+    click.echo("".join(f"{line.rstrip()}\n" for line in drawn.get().splitlines()))

@@ -1,0 +1,57 @@
+"""`invopt fit MODEL -`: learns from rows as they arrive, and prints each step."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+
+import attrs
+import click
+
+from invopt_framework.cli.display import number, printable
+from invopt_framework.files import tables
+from invopt_framework.files.json_text import json_text
+from invopt_framework.fitting.estimate import Estimate
+from invopt_framework.fitting.fit import concluded
+from invopt_framework.fitting.journal import journal
+from invopt_framework.fitting.recipe import Recipe
+from invopt_framework.fitting.trace import Step, Trace
+from invopt_framework.problem.model import Model
+from invopt_framework.problem.observations import Observations
+
+_MOST_ROWS_KEPT = 5_000
+_MOST_CELLS_KEPT = 1_000_000
+
+
+def fit_feed(
+    model: Model,
+    recipe: Recipe,
+    state: str | None,
+    append: bool,
+    as_json: bool,
+    trace: Trace | None,
+) -> Estimate:
+    """Follow standard input to its end. Only the latest rows are kept, to score the estimate."""
+    width = len(model.signals) + len(model.observed.columns)
+    most = min(_MOST_ROWS_KEPT, _MOST_CELLS_KEPT // width + 1)
+    latest: collections.deque[Observations] = collections.deque(maxlen=most)
+
+    def arriving() -> Iterator[Observations]:
+        for row in tables.iter_rows(model, "-"):
+            latest.append(row)
+            yield row
+
+    def emit(step: Step) -> None:
+        if trace is not None:
+            trace.add(step)
+        click.echo(json_text(attrs.asdict(step), None) if as_json else _line(step), nl=False)
+
+    with journal(model, recipe, state, append) as run:
+        for step in run.steps(arriving()):
+            emit(step)
+    return attrs.evolve(concluded(run, Observations.joined(latest), emit), trace=trace)
+
+
+def _line(step: Step) -> str:
+    theta = " ".join(f"{printable(name)}={number(value)}" for name, value in step.theta.items())
+    return f"t={step.t} loss={number(step.loss)}  {theta if step.updated else 'waiting'}\n"

@@ -1,0 +1,155 @@
+"""`invopt fit`."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from invopt_framework.cli import options
+from invopt_framework.cli.display import printable, progress_bar, show_estimate, show_groups
+from invopt_framework.cli.feed import fit_feed
+from invopt_framework.cli.paths import check_outputs
+from invopt_framework.errors import InputError
+from invopt_framework.files.atomic import write_text
+from invopt_framework.files.json_text import json_text
+from invopt_framework.files.model_file import load_model
+from invopt_framework.files.tables import read_observations
+from invopt_framework.files.writing import write_table
+from invopt_framework.fitting.estimate import Estimate
+from invopt_framework.fitting.fit import fit_table
+from invopt_framework.fitting.groups import GroupEstimates, fit_each
+from invopt_framework.fitting.recipe import Recipe
+from invopt_framework.fitting.trace import Trace
+
+
+@click.command("fit")
+@click.argument("model_file", metavar="MODEL")
+@click.argument("data")
+@options.components
+@options.settings
+@options.plugin_files
+@options.as_json
+@click.option("--out", metavar="FILE", help="Save the estimate as JSON, for predict.")
+@click.option("--trace", metavar="FILE", help="Write a CSV row for each online update.")
+@click.option("--report", metavar="FILE.html", help="Write one self-contained page on the fit.")
+@click.option(
+    "--holdout",
+    type=float,
+    metavar="N_OR_FRACTION",
+    help="Keep back the last rows, and see how well they are predicted.",
+)
+@click.option(
+    "--identification/--no-identification",
+    default=True,
+    help="Give each unknown a verdict and an interval (the default), or save that time.",
+)
+@click.option("--warm-start", metavar="FILE", help="Past rows for an online learner to start from.")
+@click.option("--state", metavar="FILE", help="Keep an online learner here, and carry on from it.")
+@click.option("--append", is_flag=True, help="DATA is new to the state, not a rerun.")
+@click.option("--by", metavar="COLUMN", help="Give one estimate for each value in this column.")
+@click.option("--jobs", default=1, metavar="N", help="Processes to use; -1 is one on each core.")
+@click.option("--scheduler", metavar="ADDRESS", help="Use the Dask cluster with this scheduler.")
+def command(
+    model_file: str,
+    data: str,
+    settings: dict[str, str],
+    plugins: tuple[str, ...],
+    as_json: bool,
+    out: str | None,
+    trace: str | None,
+    report: str | None,
+    holdout: float | None,
+    identification: bool,
+    warm_start: str | None,
+    state: str | None,
+    append: bool,
+    by: str | None,
+    jobs: int,
+    scheduler: str | None,
+    **wanted: str,
+) -> None:
+    """Learn the unknowns of MODEL from the decisions recorded in DATA.
+
+    With - as DATA, learn from CSV rows as they arrive on standard input, and print each step.
+    Under --json that output is JSON Lines, and its last line is the estimate.
+    """
+    alone = {"--state": state, "--append": append, "--report": report}
+    if by is not None and (clash := next((name for name, on in alone.items() if on), None)):
+        raise InputError(f"{clash} is for a single fit, so it cannot go with --by")
+    if data == warm_start == "-":
+        raise InputError("DATA and --warm-start cannot both be standard input")
+    model = load_model(model_file, plugins)
+    named = getattr(model.forward, "file", None)
+    source = Path(model_file).parent / named if isinstance(named, str | Path) else None
+    check_outputs(
+        {"--state": state, "--out": out, "--trace": trace, "--report": report},
+        [model_file, source, data, warm_start, *plugins],
+    )
+    need = "--trace" if trace else None
+    recipe = Recipe(wanted, settings, plugins, warm_start, holdout, jobs, scheduler, need)
+    live = data == "-" and by is None and holdout is None and not recipe.wants_batch
+    with contextlib.ExitStack() as stack:
+        result: Estimate | GroupEstimates
+        if live:
+            spool = stack.enter_context(tempfile.TemporaryFile()) if trace or report else None
+            steps = spool and Trace(model.unknowns.names, spool)
+            result = fit_feed(model, recipe, state, append, as_json, steps)
+        with progress_bar("Fitting") as moved:
+            if by is not None:
+                result = fit_each(model, data, by, recipe, identification, moved)
+                _check_groups(result)
+            elif not live:
+                rows = read_observations(model, data)
+                result = fit_table(model, rows, recipe, moved, state, append)
+        with progress_bar("Checking the estimate"):
+            summary = result.to_dict(identification=identification)
+        # The estimate is printed even if a file cannot be written, and the other way round.
+        stack.callback(_write, result, summary, out, trace, report)
+        if as_json:
+            click.echo(json_text(summary, None if live else 2), nl=False)
+        elif isinstance(result, GroupEstimates):
+            show_groups(result, identification=identification)
+        else:
+            click.echo(nl=live)
+            show_estimate(result, identification=identification)
+
+
+def _check_groups(groups: GroupEstimates) -> None:
+    """Name each group that failed, and fail too if there is no estimate at all."""
+    for name, error in groups.failures.items():
+        click.echo(printable(f"No estimate for {groups.by} {name}: {error}"), err=True)
+    if not groups:
+        worst = max(groups.failures.values(), key=lambda error: error.exit_code)
+        raise type(worst)(f"none of the {len(groups.failures)} groups has an estimate")
+
+
+def _write(
+    result: Estimate | GroupEstimates,
+    summary: dict[str, Any],
+    out: str | None,
+    trace: str | None,
+    report: str | None,
+) -> None:
+    if out:
+        write_text(out, json_text(summary))
+    if trace:
+        write_table(_trace_columns(result), trace)
+    if report and isinstance(result, Estimate):
+        result.report(report)
+
+
+def _trace_columns(result: Estimate | GroupEstimates) -> dict[str, Any]:
+    """Return the trace, or every group's one after another, led by the group's name."""
+    estimates = result if isinstance(result, GroupEstimates) else {"": result}
+    traces = {name: e.trace.to_columns() for name, e in estimates.items() if e.trace}
+    first = next(iter(traces.values()))
+    if isinstance(result, Estimate):
+        return first
+    names = [name for name, columns in traces.items() for _ in columns["t"]]
+    joined = {key: np.concatenate([part[key] for part in traces.values()]) for key in first}
+    return {f"group[{result.by}]" if result.by in joined else result.by: names} | joined
