@@ -67,7 +67,7 @@ def regret(estimate: Estimate, against: Mapping[str, float] | None = None) -> Re
         misfit = Misfit(context, data)
         # The default fit may weigh its columns, so it is only a start for the plain distance.
         misfit.loss = None
-        starts = [context.fit(data).theta, unknowns.vector(estimate.theta)]
+        starts = [context.fit(data).theta, estimate.vector]
         candidates = starts + [descend(misfit, misfit(start)).theta for start in starts]
     else:
         candidates = [unknowns.vector(against)]
