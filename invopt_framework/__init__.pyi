@@ -84,3 +84,5 @@ from .solving.slacks import with_slacks as with_slacks
 from .solving.solver import Solver as Solver
 from .solving.ties import distances as distances
 from .solving.ties import squared_distance as squared_distance
+from .solving.sensitivity import derivatives as derivatives
+from .solving.sensitivity import stationarity_derivative as stationarity_derivative

@@ -174,7 +174,10 @@ class Update:
 
 
 class BatchLearner(Protocol):
-    """Learns from all the rows at once. `needs` lists the forms of loss it takes, best first."""
+    """Learns from all the rows at once. `needs` lists the forms of loss it takes, best first.
+
+    A learner that needs terms may list in `takes` what a reformulation must supply for it.
+    """
 
     needs: ClassVar[tuple[Form, ...]]
 

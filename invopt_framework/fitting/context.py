@@ -39,7 +39,10 @@ class SingleLevel:
 
 
 class Context:
-    """A model, a plan, and the solver and allowed region that go with them."""
+    """A model, a plan, and the solver and allowed region that go with them.
+
+    `table` holds all the rows, where an online learner runs over a table and not a stream.
+    """
 
     def __init__(
         self,
@@ -54,6 +57,7 @@ class Context:
         self.region = region or Region(self.model.unknowns, self.solver)
         self.loss: Any = plan.loss.component
         self.reformulation: Any = plan.reformulation.component
+        self.table: Observations | None = None
         self._kept: dict[Hashable, Any] = {}
 
     @functools.cached_property

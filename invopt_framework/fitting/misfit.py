@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats
+from invopt_framework.arrays import Floats, Mask
 from invopt_framework.problem.observations import Observations
 from invopt_framework.solving.decisions import Decisions
+from invopt_framework.solving.forward import Forward
 from invopt_framework.solving.sensitivity import jacobians
 
 if TYPE_CHECKING:
@@ -66,14 +68,15 @@ class Misfit:
     def __init__(
         self,
         context: Context,
-        data: Observations,
+        data: Observations | Forward,
         weights: Floats | None = None,
         pull: Pull | None = None,
         loss: Any = None,
     ) -> None:
-        self.context, self.data, self.weights, self.pull = context, data, weights, pull
+        self.forward = data if isinstance(data, Forward) else context.forward(data)
+        self.data = data = self.forward.data
+        self.context, self.weights, self.pull = context, weights, pull
         self.loss = loss or (context.loss if hasattr(context.loss, "residuals") else None)
-        self.forward = context.forward(data)
         self.shares = data.weights / data.weights.sum()
         missing = np.isnan(data.values)
         self.missing = missing if missing.any() else None
@@ -81,6 +84,34 @@ class Misfit:
     def on(self, data: Observations) -> Misfit:
         """Return the same loss over other rows."""
         return Misfit(self.context, data, self.weights, self.pull, self.loss)
+
+    def recalibrated(self, score: Score, weights: Floats | None) -> Misfit:
+        """Return the misfit with new column weights, if any, and its loss fitted to a score."""
+        weights = self.weights if weights is None else weights
+        misfit = Misfit(self.context, self.forward, weights, self.pull, self.loss)
+        if hasattr(self.loss, "calibrated"):
+            misfit.loss = self.context.loss.calibrated(misfit.observed_residuals(score))
+        return misfit
+
+    def observed_residuals(self, score: Score) -> Floats:
+        """Return the residuals as the loss sees them, with NaN where there is none."""
+        scaled = score.residuals * (1.0 if self.weights is None else np.sqrt(self.weights))
+        return np.where(
+            np.isnan(self.data.values) | ~score.decisions.solved[:, None], np.nan, scaled
+        )
+
+    @functools.cached_property
+    def size(self) -> float:
+        """The mean squared size of a record, against which a residual counts as zero."""
+        return self._mean_square(np.nan_to_num(self.data.values)) or 1.0
+
+    def is_zero(self, score: Score) -> bool:
+        """Say whether every row is fitted exactly, up to rounding."""
+        return not score.failed and self._mean_square(score.residuals) <= 1e-18 * self.size
+
+    def _mean_square(self, cells: Floats) -> float:
+        columns = np.einsum("i,ij,ij->j", self.shares, cells, cells)
+        return float(columns.sum() if self.weights is None else columns @ self.weights)
 
     def __call__(self, theta: Floats) -> Score:
         return self.score(self.forward.solve(theta))
@@ -111,11 +142,14 @@ class Misfit:
         cells = np.broadcast_to(cells, score.residuals.shape)
         return cells if self.missing is None else cells * ~self.missing
 
-    def linearised(self, score: Score) -> tuple[Floats, Floats]:
-        """Return the Gauss-Newton Hessian and the gradient of the value, without any lasso."""
+    def linearised(self, score: Score, columns: Mask | None = None) -> tuple[Floats, Floats]:
+        """Return the Gauss-Newton Hessian and the gradient of the value, without any lasso.
+
+        `columns` marks the observed columns to count, if not all.
+        """
         count = len(score.theta)
         hessian, slope = np.zeros((count, count)), np.zeros(count)
-        roots = np.sqrt(self.cell_weights(score))
+        roots = np.sqrt(self.cell_weights(score)) * (1.0 if columns is None else columns)
         for rows, jacobian in jacobians(self.forward, score.decisions):
             weighted = (jacobian * roots[rows, :, None]).reshape(-1, count)
             hessian += 2 * weighted.T @ weighted

@@ -109,9 +109,9 @@ class _Planner:
                     f"loss {loss.name} needs a reformulation that supplies {requires} conditions, "
                     f"and {choice.name} supplies {supplies}",
                 )
-            elif task.form == "terms" or (
-                task.form == "residuals" and getattr(choice.component, "native", False)
-            ):
+            elif (
+                task.form == "terms" and supplies in getattr(learner.component, "takes", [supplies])
+            ) or (task.form == "residuals" and getattr(choice.component, "native", False)):
                 yield choice
             else:
                 self._refuse(3, f"learner {learner.name} would not use reformulation {choice.name}")

@@ -62,14 +62,19 @@ class Model:
             for member in problem.members.get(name, [name])
         }
         program = compile_problem(problem, list(members))
-        used = set(program.terms.unknown.tolist())
-        for j, name in enumerate(members):
-            if j not in used:
+        names = list(members)
+        used = {names[j] for j in program.terms.unknown.tolist() if j < len(names)}
+        for name in given:
+            if used.isdisjoint(problem.members.get(name, [name])):
                 advice = str(unrecognised("name", name, program.signals)).partition("; ")[2]
                 hint = f"; {advice}" if advice.startswith("did") else ""
                 raise InputError(f"unknowns.{name} stands nowhere in the model{hint}")
-        recorded = Observed.of(observed, program)
-        if shared := [name for name in recorded.columns if name in program.signals]:
+        recorded = Observed.of(problem.observed if observed is None else observed, program)
+        for row in recorded.dual.columns:
+            if reason := problem.no_duals.get(program.constraints[row]):
+                raise InputError(reason)
+        decisions = {*recorded.columns, *program.variables}
+        if shared := [name for name in program.signals if name in decisions]:
             raise InputError(
                 f"{listed(shared)} is both a decision and a signal; "
                 "an entry may hold unknowns and signals, but no variable"

@@ -118,6 +118,24 @@ class ParametricProgram:
         """Return the program for one row of features."""
         return self.program(self.numbers(features, theta))
 
+    def smoothed(self, amount: float) -> ParametricProgram:
+        """Return the program with `amount` added to each diagonal entry of Q."""
+        old, n, at = self.hessian, self.n, self.sections
+        cells = np.concatenate((old.rows * n + old.columns, np.arange(n) * (n + 1)))
+        distinct, place = np.unique(cells, return_inverse=True)
+        values = sum_at(place, np.append(self.base[at.hessian], [amount] * n), len(distinct))
+        more = len(distinct) - len(old.rows)
+        rest = np.arange(at.matrix.start, len(self.base))
+        slots = np.concatenate((np.arange(n), n + place[: len(old.rows)], rest + more))
+        later = (slice(s.start + more, s.stop + more) for s in (at.matrix, at.lower, at.upper))
+        return attrs.evolve(
+            self,
+            hessian=Sparse(old.shape, distinct // n, distinct % n, values),
+            sections=Sections(at.cost, slice(n, n + len(distinct)), *later),
+            base=np.concatenate((self.base[at.cost], values, self.base[rest])),
+            terms=attrs.evolve(self.terms, slot=slots[self.terms.slot]),
+        )
+
     def varies(self, section: str) -> bool:
         """Say whether a signal or an unknown stands in a section."""
         return section in self._varying

@@ -27,6 +27,8 @@ class Problem:
 
     Give ranged rows as `row_lower` and `row_upper`, in place of `relations` and `b`.
     `members` lets one name under `[unknowns]` stand for several, such as an indexed cost.
+    `observed` lists the variables that data record unless the user says otherwise, and
+    `no_duals` maps a row whose dual cannot be observed to the reason.
     """
 
     variables: Sequence[str]
@@ -44,6 +46,8 @@ class Problem:
     upper: Any = math.inf
     integer: Sequence[str] = ()
     members: Mapping[str, Sequence[str]] = attrs.field(factory=dict)
+    observed: Sequence[str] | None = None
+    no_duals: Mapping[str, str] = attrs.field(factory=dict)
 
     def row_names(self) -> Sequence[str]:
         """Return the names of the rows, which are numbered from 1 unless given."""

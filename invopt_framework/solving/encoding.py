@@ -25,7 +25,8 @@ class Encoding:
 
     An encoding that supplies duality also has the feasible `decision` at which it is stated,
     the duality `gap` there, and in `slacks` the slack that goes with each variable that is the
-    multiplier of an inequality (zero for the others). Its rows are the stationarity equations.
+    multiplier of an inequality (zero for the others). Its rows are the stationarity equations,
+    of which one unit is `units` in the user's costs.
     """
 
     program: Program
@@ -37,6 +38,7 @@ class Encoding:
     decision: Floats | None = None
     gap: Quadratic | None = None
     slacks: Floats | None = None
+    units: float = 1.0
 
     def guess(self, active: Indices) -> Mask | None:
         """Turn a forward solution's active set into a first pattern for the search."""

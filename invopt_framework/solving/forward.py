@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import attrs
 import numpy as np
@@ -29,11 +30,14 @@ class Forward:
     A row first tries its last active set, and another row's: if the KKT conditions then hold,
     that is its optimum, with no call to a solver. Only where the backend is `auto` are active
     sets also improved here, since a backend that the user names must do all the solving.
+
+    `passes` counts the passes so far. Components keep what they derive from the rows in `kept`.
     """
 
     def __init__(self, model: Model, data: Observations, solver: Solver) -> None:
         self.model, self.data, self.solver = model, data, solver
         self.passes = 0
+        self.kept: dict[str, Any] = {}
         self._last: Decisions | None = None
         self._tilted = False
         self._opened: Opened | None = None

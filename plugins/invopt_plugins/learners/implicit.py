@@ -2,14 +2,15 @@
 
     θ[t+1] = argmin over θ in Θ of  ‖θ − θ[t]‖² / 2 + η[t] · loss(θ),      η[t] = rate / √t
 
-For a mini-batch, the loss is the mean over its rows and t counts the batches.
+For a mini-batch, the loss is the mean over its rows and t counts the batches. The rate
+"theorem" is that of Theorem 3.2, from the `constants` given and those that the model implies.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import ClassVar, Literal
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal
 
 import attrs
 import numpy as np
@@ -18,11 +19,20 @@ import invopt_framework as invopt
 from invopt_plugins.common.warm_start import first_estimate
 
 
+_CONSTANTS = ("B", "R", "D", "lam", "kappa")
+
+
+def _check_rate(learner: object, field: attrs.Attribute[Any], rate: float | str) -> None:
+    if not isinstance(rate, str):
+        invopt.positive(learner, field, rate)
+
+
 @attrs.frozen
 class Implicit:
     """The paper's online update, solved to global optimality."""
 
-    rate: float = attrs.field(default=1.0, validator=invopt.positive)
+    rate: float | Literal["theorem"] = attrs.field(default=1.0, validator=_check_rate)
+    constants: Mapping[str, float] = attrs.field(factory=dict, hash=False)
     batch_size: int = attrs.field(default=1, validator=invopt.positive)
 
     needs: ClassVar[tuple[Literal["terms"], ...]] = ("terms",)
@@ -31,7 +41,18 @@ class Implicit:
         return invopt.Suits(20, "the paper's method, which takes these choices")
 
     def start(self, context: invopt.Context, history: invopt.Observations | None) -> invopt.State:
-        return {"theta": first_estimate(context, history), "t": 0}
+        return {"theta": first_estimate(context, history), "t": 0, "rate": self._rate(context)}
+
+    def _rate(self, context: invopt.Context) -> float:
+        if not isinstance(self.rate, str):
+            if self.constants:
+                raise invopt.InputError("option constants has no effect unless rate=theorem")
+            return self.rate
+        for name in self.constants:
+            if name not in _CONSTANTS:
+                raise invopt.unrecognised("constant", name, _CONSTANTS)
+        model, solver = context.model, context.solver
+        return invopt.TheoryConstants.of(model, context.table, solver=solver, **self.constants).rate
 
     def problem(
         self, context: invopt.Context, state: invopt.State, forward: invopt.Forward
@@ -41,7 +62,7 @@ class Implicit:
         loss = context.single_level(forward, theta)
         identity = context.once("identity", lambda: invopt.Sparse.diagonal(np.ones(len(theta))))
         nearness = invopt.Quadratic(identity, -theta, 0.5 * float(theta @ theta))
-        step = self.rate / math.sqrt(state["t"] + 1)
+        step = state["rate"] / math.sqrt(state["t"] + 1)
         return invopt.SingleLevel(loss.program.plus(nearness, step), loss.guess, loss.status)
 
     def update(
@@ -52,15 +73,15 @@ class Implicit:
         t = state["t"] + 1
         if solution.x is None:
             if solution.status == "time-limit":
-                return invopt.Update({"theta": state["theta"], "t": t}, "time-limit")
+                return invopt.Update({**state, "t": t}, "time-limit")
             raise invopt.SolveError(_why(solution, problem, forward.data.lines))
         theta = context.region.clip(solution.x[: len(state["theta"])])
         objective = problem.program.objective(solution.x)
         if solution.status == "optimal":
-            return invopt.Update({"theta": theta, "t": t}, problem.status, objective)
+            return invopt.Update({**state, "theta": theta, "t": t}, problem.status, objective)
         status = "time-limit" if solution.status == "time-limit" else "approximate"
         return invopt.Update(
-            {"theta": theta, "t": t}, status, objective, objective - solution.bound
+            {**state, "theta": theta, "t": t}, status, objective, objective - solution.bound
         )
 
 

@@ -1,0 +1,164 @@
+"""Minimises a convex loss over all rows: as one program, by Newton's method, or by cutting planes."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+import invopt_framework as invopt
+from invopt_framework import Floats, Sparse
+from invopt_plugins.common.solvable import made_solvable, solvable_region
+
+_TOLERANCE = 1e-9
+_GROUPS = 25
+_ROUNDS = 400
+
+
+@attrs.frozen(eq=False)
+class ConvexFit:
+    """The plan's convex loss on some rows, plus an optional pull, over a region."""
+
+    context: invopt.Context
+    forward: invopt.Forward
+    region: invopt.Region
+    scale: Floats
+    pull: invopt.Pull | None = None
+
+    def by_program(self) -> invopt.Result:
+        """Solve one program. Where many θ are optimal, return one in the middle of them."""
+        count, data = len(self.scale), self.forward.data
+        program = self.region.confine(self.context.single_level(self.forward).program)
+        mean = program.plus(invopt.Quadratic(Sparse((0, 0)), np.zeros(0)), 1 / data.weights.mean())
+        program = self._pulled(mean)
+        opened = self.context.solver.open(program)
+        limit = self.context.solver.time_limit
+        best = opened.solve(program, time_limit=limit)
+        if best.x is None:
+            raise invopt.SolveError(
+                f"no estimate: the fit is {best.status}. {best.message}".strip()
+            )
+        x, least = best.x, program.objective(best.x)
+        if best.status == "optimal" and not len(program.hessian.rows):
+            nudge = np.zeros(program.n)
+            size = float(np.abs(program.cost) @ (np.abs(x) + 1e-3 * np.abs(x).mean()))
+            nudge[:count] = 1e-6 * size / count / self.scale
+            ends = [
+                opened.solve(
+                    attrs.evolve(program, cost=program.cost + sign * nudge), time_limit=limit
+                ).x
+                for sign in (1.0, -1.0)
+            ]
+            optimal = [
+                e
+                for e in ends
+                if e is not None and program.objective(e) <= least + _TOLERANCE * size
+            ]
+            x = np.mean(optimal if len(optimal) == 2 else [x, *optimal], axis=0)
+        return invopt.Result(self.region.clip(x[:count]), best.status)
+
+    def by_gradients(self, theta: Floats, tolerance: float = _TOLERANCE) -> invopt.Result:
+        """Minimise from values and gradients, and from a Hessian if the loss offers one."""
+        theta, region = made_solvable(self.context, self.region, self.forward, theta, self.scale)
+        fit = attrs.evolve(self, region=region)
+        if hasattr(self.context.loss, "hessian"):
+            theta, converged = fit._newton(theta, tolerance)
+            if converged:
+                return invopt.Result(theta, "optimal")
+        return fit._cutting_planes(theta)
+
+    def _pulled(self, program: invopt.Program) -> invopt.Program:
+        if self.pull is None:
+            return program
+        unknowns = Sparse.diagonal(np.ones(len(self.scale)))
+        if self.pull.ridge.any():
+            program = program.plus(
+                invopt.squared_distance(unknowns, self.pull.centre, self.pull.ridge)
+            )
+        return invopt.with_distance(program, unknowns, self.pull.centre, self.pull.lasso)
+
+    def _rows(self, theta: Floats) -> tuple[float, Floats, Floats]:
+        """Return the objective, and each row's share of the loss and of its gradient."""
+        values, gradients = self.context.loss.gradient(self.context, self.forward, theta)
+        shares = self.forward.data.weights / self.forward.data.weights.sum()
+        total = float(shares @ values) + (self.pull(theta) if self.pull else 0.0)
+        return total, shares * values, shares[:, None] * gradients
+
+    def _newton(self, theta: Floats, tolerance: float) -> tuple[Floats, bool]:
+        pull, damping = self.pull, 1e-8
+        lasso = (pull.centre, pull.lasso) if pull is not None and pull.lasso.any() else None
+        value, _, gradients = self._rows(theta)
+        for _ in range(60):
+            hessian = self.context.loss.hessian(self.context, self.forward, theta)
+            if hessian is None:
+                return theta, False
+            slope = gradients.sum(axis=0)
+            if pull is not None:
+                hessian = hessian + np.diag(2 * pull.ridge)
+                slope = slope + 2 * pull.ridge * (theta - pull.centre)
+            # Where the loss is linear, the damping limits the step to about one scale.
+            reach = np.abs(slope) / self.scale
+            floor = np.maximum(hessian.diagonal(), reach) * self.scale**2
+            floor = np.maximum(floor, 1e-6 * floor.max() or 1.0) / self.scale**2
+            linear = reach * (hessian.diagonal() < 1e-9 * reach)
+            while True:
+                metric = hessian + np.diag(damping * floor + linear)
+                proposed = self.region.step(theta, metric, slope, lasso)
+                if damping < 1e-3 and (np.abs(proposed - theta) <= tolerance * self.scale).all():
+                    return theta, True
+                if (trial := self._backtrack(theta, proposed - theta, value)) is not None:
+                    break
+                if damping >= 1e6:
+                    return theta, False
+                damping = max(100 * damping, 1e-2)
+            theta, (value, _, gradients) = trial
+            damping = max(damping / 100, 1e-8)
+        return theta, False
+
+    def _backtrack(
+        self, theta: Floats, step: Floats, value: float
+    ) -> tuple[Floats, tuple[float, Floats, Floats]] | None:
+        for share in (1.0, 0.3, 0.1, 0.03):
+            rows = self._rows(trial := self.region.clip(theta + share * step))
+            if rows[0] <= value + 1e-13 * (abs(value) + np.abs(rows[2]).sum(axis=0) @ self.scale):
+                return trial, rows
+        return None
+
+    def _cutting_planes(self, theta: Floats) -> invopt.Result:
+        """Minimise a piecewise-linear model from below, within a box around the best point.
+
+        If that model promises no gain within the box, convexity proves the point optimal.
+        """
+        count, region = len(theta), self.region
+        groups = min(len(self.forward.data), _GROUPS)
+        edges = np.linspace(0, len(self.forward.data), groups, endpoint=False).astype(int)
+        cuts, sides = np.zeros((0, count + groups)), np.zeros(0)
+        best, least, radius, size = theta, np.inf, 0.25, 0.0
+        for _ in range(_ROUNDS):
+            value, values, gradients = self._rows(theta)
+            if np.isfinite(value):
+                slopes = np.add.reduceat(gradients, edges)
+                size = size or float(np.abs(gradients).sum(axis=0) @ self.scale) or 1.0
+                cuts = np.vstack((cuts, np.hstack((-slopes / size, np.eye(groups)))))
+                sides = np.append(sides, (np.add.reduceat(values, edges) - slopes @ theta) / size)
+            else:
+                decisions = self.forward.solve(theta)
+                smaller = solvable_region(self.context, region, self.forward, decisions, self.scale)
+                region, radius = (region, radius / 2) if smaller is None else (smaller, radius)
+            if value < least:
+                radius *= 2 if (np.abs(theta - best) > 0.99 * radius * self.scale).any() else 1
+                best, least = theta, value
+            if not len(sides):
+                raise invopt.SolveError("no estimate: the loss is infinite at the start")
+            reach = radius * self.scale
+            box = region.within(region.clip(best - reach), region.clip(best + reach)).program()
+            free = np.full(groups, np.inf)
+            model = box.extended(-free, free, Sparse.of(cuts), sides)
+            cost = np.append(np.zeros(count), np.full(groups, size))
+            model = self._pulled(attrs.evolve(model, cost=cost))
+            solution = self.context.solver.solve(model)
+            if solution.x is None:
+                break
+            if least - model.objective(solution.x) <= _TOLERANCE * size * min(radius, 1.0):
+                return invopt.Result(best, "optimal" if radius > 1e-3 else "approximate")
+            theta = region.clip(solution.x[:count])
+        return invopt.Result(best, "approximate")

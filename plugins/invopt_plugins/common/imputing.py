@@ -1,0 +1,114 @@
+"""Turns a record, which may be partial and infeasible, into a whole decision."""
+
+import attrs
+import numpy as np
+
+import invopt_framework as invopt
+from invopt_framework import Floats
+
+
+def feasible_decisions(
+    context: invopt.Context, forward: invopt.Forward, theta: Floats | None = None
+) -> Floats:
+    """Return the feasible decision nearest to each record.
+
+    The distance is Euclidean where a continuous decision is recorded whole. Otherwise it is the
+    sum of absolute differences, and hidden variables take their cheapest values at `theta`,
+    which defaults to the start.
+    """
+    if theta is None and "feasible" in forward.kept:
+        return forward.kept["feasible"]  # type: ignore[no-any-return]
+    model, data = context.model, forward.data
+    at = context.region.start if theta is None else theta
+    x = _recorded(model, data)
+    whole = ~np.isnan(x).any(axis=1)
+    pending = ~(whole & _is_feasible(forward, np.nan_to_num(x), at))
+    if not len(model.program.integer) and model.program.n <= 200:
+        rows = np.flatnonzero(pending & whole)
+        x[rows], pending[rows] = _projected(context, data[rows], x[rows], at), False
+    for row in np.flatnonzero(pending):
+        x[row] = _completed(context, data[row : row + 1], at)
+    if theta is None:
+        forward.kept["feasible"] = x
+    return x
+
+
+def recorded_decisions(
+    context: invopt.Context, forward: invopt.Forward, theta: Floats | None = None
+) -> Floats:
+    """Return each record as it is, feasible or not, with only the hidden variables filled in."""
+    x = _recorded(context.model, forward.data)
+    hidden = np.isnan(x)
+    if hidden.any():
+        x[hidden] = feasible_decisions(context, forward, theta)[hidden]
+    return x
+
+
+def is_recorded(model: invopt.Model, data: invopt.Observations) -> bool:
+    """Say whether every variable is recorded in every row."""
+    return not np.isnan(_recorded(model, data)).any()
+
+
+def _recorded(model: invopt.Model, data: invopt.Observations) -> Floats:
+    """Return the variables that a column records alone, and NaN for the others."""
+    observed = model.observed
+    if observed.plain:
+        return data.values.copy()
+    primal = observed.primal
+    alone = np.bincount(primal.rows, minlength=primal.shape[0])[primal.rows] == 1
+    x = np.full((len(data), model.program.n), np.nan)
+    values = (data.values - observed.offset)[:, primal.rows[alone]]
+    x[:, primal.columns[alone]] = values / primal.values[alone]
+    return x
+
+
+def _is_feasible(forward: invopt.Forward, x: Floats, theta: Floats) -> invopt.Mask:
+    feasible = (x[:, forward.model.program.integer] % 1 == 0).all(axis=1)
+    for rows in forward.chunks():
+        batch = forward.batch(theta, rows)
+        activity = batch.activity(x[rows])
+        margin = 1e-9 * batch.sizes * np.abs(x[rows]).max(axis=1, keepdims=True)
+        inside = (activity >= batch.lower - margin) & (activity <= batch.upper + margin)
+        feasible[rows] &= inside.all(axis=1)
+    return np.asarray(feasible)
+
+
+def _projected(
+    context: invopt.Context, data: invopt.Observations, x: Floats, theta: Floats
+) -> Floats:
+    """Project many rows at once, as the forward problems of the objective ‖x − record‖² / 2."""
+
+    def projection() -> invopt.Model:
+        program = context.model.program
+        objective = slice(0, program.sections.hessian.stop)
+        base = program.base.copy()
+        base[objective] = 0.0
+        terms = program.terms[program.terms.slot >= objective.stop]
+        smoothed = attrs.evolve(program, base=base, terms=terms).smoothed(1.0)
+        return attrs.evolve(context.model, program=smoothed)
+
+    if not len(data):
+        return x
+    forward = invopt.Forward(context.once("projection", projection), data, context.solver)
+    decisions = forward.solve(theta, -x)
+    for row in np.flatnonzero(decisions.outcome):
+        raise invopt.SolveError(f"row {data.lines[row]}: its problem is {decisions.why(row)}")
+    return decisions.x
+
+
+def _completed(context: invopt.Context, row: invopt.Observations, theta: Floats) -> Floats:
+    observed = context.model.observed
+    program = context.model.program.at(row.features[0], theta)
+    size = float(np.abs(program.cost).max()) or 1.0
+    cheapest = attrs.evolve(
+        program, cost=program.cost / size, hessian=invopt.Sparse((program.n,) * 2)
+    )
+    weights = 1e3 / observed.primal.row_sizes() * ~observed.is_dual
+    target = row.values[0] - observed.offset
+    for objective in (cheapest, attrs.evolve(cheapest, cost=np.zeros(program.n))):
+        solution = context.solver.solve(
+            invopt.with_distance(objective, observed.primal, target, weights)
+        )
+        if solution.x is not None:
+            return solution.x[: program.n]
+    raise invopt.SolveError(f"row {row.lines[0]}: its problem is {solution.status}")

@@ -1,0 +1,1 @@
+"""The search for the unknowns whose ordinary forward solves fit the data best."""

@@ -1,0 +1,130 @@
+"""Which searches run on which model, and for how long."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import invopt_framework as invopt
+from invopt_framework import Floats, Score
+from invopt_plugins.common.scales import middle, objective_only
+from invopt_plugins.common.search.costs import CostSearch
+from invopt_plugins.common.search.scanning import rarely_acting, scan
+from invopt_plugins.common.search.starts import starts
+from invopt_plugins.common.solvable import made_solvable
+
+
+class Search:
+    """A search for the least misfit. Its effort follows from the problem's size, not the clock."""
+
+    def __init__(self, misfit: invopt.Misfit, scale: Floats, effort: float = 1.0) -> None:
+        self.misfit, self.scale, self.context = misfit, scale, misfit.context
+        model, region = self.context.model, self.context.region
+        program = model.program
+        self.free = region.lower < region.upper
+        self.costs = objective_only(model) & self.free
+        curved = (
+            program.quadratic
+            and invopt.curvature(program.at(misfit.data.features[0], middle(region, scale)).hessian)
+            > 0
+        )
+        self.continuous = not len(program.integer)
+        self.jumps = bool(self.costs.any()) and not (curved and self.continuous)
+        self.benign = (
+            program.definite and self.continuous and not program.unknowns_in("matrix").any()
+        )
+        self.passes = int(np.clip(effort * 4e6 / _pass_cost(model, len(misfit.data)), 60, 1500))
+        self.deadline = misfit.forward.passes + self.passes
+
+    @property
+    def left(self) -> int:
+        """The forward passes that the search may still make."""
+        return self.deadline - self.misfit.forward.passes
+
+    def run(self) -> Score:
+        """Search from scratch."""
+        misfit = self.misfit
+        points = {theta.tobytes(): theta for theta in starts(misfit, self.scale)}
+        scores = sorted(self.solvable(theta) for theta in points.values())
+        best = self.improve(scores[0], from_afar=True)
+        if self.benign and self.costs.sum() == self.free.sum():
+            return best
+        if self.jumps and self.costs.sum() == self.free.sum():
+            return best
+        rng, region = np.random.default_rng(0), self.context.region
+        centre = middle(region, self.scale)
+        for attempt in range(2 if self.benign else 8):
+            if self.left < self.passes / 4 or misfit.is_zero(best):
+                break
+            theta = region.project(
+                centre + self.scale * rng.uniform(-0.5, 0.5, len(centre)), self.scale
+            )
+            start = scores[attempt + 1] if attempt + 1 < len(scores) else self.solvable(theta)
+            rival = self._descend(start, 1e-4)
+            if self.jumps:
+                rival = self._alternate(rival, True, 1)
+            if rival.beats(best, 1e-4):
+                best = self.improve(rival)
+        return best
+
+    def improve(self, best: Score, from_afar: bool = False) -> Score:
+        """Search on from a score, which `from_afar` says may be poor."""
+        best = self._descend(best)
+        for round_ in range(6):
+            before = best
+            if self.jumps:
+                best = self._alternate(best, from_afar and round_ == 0, 4)
+            best = self._scans(best)
+            if not best.beats(before, 1e-3) or self.left <= 0:
+                break
+        return self._descend(best)
+
+    def solvable(self, theta: Floats) -> Score:
+        """Score the point nearest to θ at which the forward problems have optima."""
+        context, forward = self.context, self.misfit.forward
+        return self.misfit(made_solvable(context, context.region, forward, theta, self.scale)[0])
+
+    def _descend(self, score: Score, tolerance: float = 1e-8) -> Score:
+        if not self.continuous:
+            return score
+        return invopt.descend(self.misfit, score, steps=max(self.left // 4, 8), tolerance=tolerance)
+
+    def _alternate(self, best: Score, from_afar: bool, turns: int) -> Score:
+        """Take turns between the costs, and whatever moves the predictions continuously."""
+        alone = self.costs.sum() == self.free.sum()
+        rounds = int(np.clip(self.left // (3 if alone else 12), 6, 60))
+        for turn in range(turns):
+            before = best
+            search = CostSearch(self.misfit, best, self.scale, self.misfit.forward.passes)
+            if from_afar and turn == 0:
+                search.approach(min(rounds // 2, 12))
+            search.refine(rounds, 5 if alone else 2)
+            search.centre(min(rounds, 12))
+            best = self._descend(search.best)
+            if not (best.beats(before, 1e-3) and best.beats(search.best, 1e-4)) or self.left <= 0:
+                break
+        return best
+
+    def _scans(self, best: Score) -> Score:
+        misfit, program = self.misfit, self.context.model.program
+        if self.benign:
+            chosen = rarely_acting(misfit, best, self.scale) | ~self.costs
+        else:
+            chosen = ~self.costs | program.quadratic
+        for j in np.flatnonzero(chosen & self.free):
+            if self.left <= 0:
+                break
+            best = scan(
+                misfit, best, int(j), self.scale, thorough=not (self.benign and self.costs[j])
+            )
+        return best
+
+
+def _pass_cost(model: invopt.Model, rows: int) -> float:
+    """Return a rough count of the microseconds in a warm pass over the rows."""
+    program = model.program
+    size = program.n + program.m
+    if len(program.integer):
+        return rows * (1500.0 + 20 * size)
+    if size <= 64:
+        return 1000 + rows * size * (0.3 if program.definite else 2.0)
+    return rows * (200 + 0.3 * len(program.base))
