@@ -9,8 +9,9 @@ import attrs
 import numpy as np
 
 from invopt_framework.arrays import Floats
-from invopt_framework.diagnostics.constants import TheoryConstants, automatic_solver, enclosing_box
-from invopt_framework.errors import InputError, PlanningError, SolveError, listed
+from invopt_framework.diagnostics.constants import TheoryConstants, automatic_solver
+from invopt_framework.diagnostics.implied import enclosing_box, inapplicable
+from invopt_framework.errors import InputError, SolveError, listed
 from invopt_framework.files.tables import read_observations
 from invopt_framework.fitting.descent import descend
 from invopt_framework.fitting.misfit import Misfit
@@ -176,5 +177,5 @@ def regret_bound(
     constants = TheoryConstants.of(model, data, solver=None, **given)
     check = check_assumption(model, data, **attrs.asdict(constants))
     if check.counter_example is not None:
-        raise PlanningError(f"Theorem 3.2 does not apply: {check}")
+        raise inapplicable(str(check))
     return constants.bound(len(data), rate)

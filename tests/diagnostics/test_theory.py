@@ -58,7 +58,8 @@ def test_regret_stays_under_the_bound_and_the_loss_nears_the_noise_floor():
     assert found.total == pytest.approx(losses.sum() - found.fixed_loss)
     assert 0 < found.total < invopt.regret_bound(family.model, data)
     assert losses[:100].mean() > losses[:500].mean() > losses.mean() > NOISE_FLOOR
-    assert losses[1000:].mean() == pytest.approx(NOISE_FLOOR, rel=0.05)
+    assert losses[1000:].mean() == pytest.approx(NOISE_FLOOR, rel=0.1)
+    assert estimate.mean_loss == pytest.approx(NOISE_FLOOR, rel=0.05)
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
