@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 
 Panel: TypeAlias = "Callable[[Axes], None]"
 
-_MOST_POINTS = 5000
-_FEWEST_ROWS = 100
+_MOST_POINTS = 3000
+_FEWEST_ROWS = 200
 _MOST_NAMES = 30
 _MOST_STEPS = 400
 
@@ -39,7 +39,7 @@ _MOST_STEPS = 400
 def plot_estimate(estimate: Estimate) -> Figure:
     """Draw the estimates, how well they predict and, for an online run, how they got there."""
     sample = Sample.of(estimate)
-    panels = [functools.partial(_estimates, estimate), *(sample.panels() if sample else ())]
+    panels = [functools.partial(_estimates, estimate), *(sample.panels()[:3] if sample else ())]
     return figure_of([*panels, *online_panels(estimate)])
 
 
@@ -109,7 +109,7 @@ class Sample:
 
     def panels(self) -> list[Panel]:
         """Return the pictures of how well the rows are predicted."""
-        return [self._agreement, self._by_row, self._by_column]
+        return [self._agreement, self._by_column, self._by_row, self._by_prediction]
 
     def _agreement(self, axes: Axes) -> None:
         self._scatter(axes, self.observed, self.predicted)
@@ -129,6 +129,11 @@ class Sample:
         axes.axhline(0, color=INK, lw=0.8)
         axes.locator_params("x", integer=True, nbins=5)
         label(axes, "Residuals by row", "row", "observed − predicted")
+
+    def _by_prediction(self, axes: Axes) -> None:
+        self._scatter(axes, self.predicted, self.residuals)
+        axes.axhline(0, color=INK, lw=0.8)
+        label(axes, "Residuals by prediction", "predicted", "observed − predicted")
 
     def _by_column(self, axes: Axes) -> None:
         seen = np.flatnonzero(~np.isnan(self.residuals).all(axis=0))
