@@ -5,6 +5,7 @@ target, and the exit code is 1 if any target is missed.
 """
 
 import functools
+import runpy
 import sys
 import time
 from pathlib import Path
@@ -18,9 +19,9 @@ import invopt_framework as invopt
 from invopt_plugins.common.mps_files import read_mps
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/dispatch/dispatch.py"))
 GRIDS = ("case5_pjm", "case30_as", "case118_ieee")
 MPS_FILES = ("afiro", "adlittle", "blend", "25fv47", "HS118", "QAFIRO", "CVXQP1_S")
-BLOCKS = (1, 2, 3)
 
 
 @attrs.frozen
@@ -40,49 +41,16 @@ class Scenario:
 
     def unit_error(self, theta):
         """The mean absolute error of the running units in the held-out hours, in MW."""
-        held = self.held_out
-        predicted = invopt.predict(self.model, _signals(self.model, held), theta)
-        totals = [column for column in self.model.observed.columns if column != "price"]
-        errors = np.array([np.asarray(predicted[column]) - held[column] for column in totals])
-        running = np.array([held[f"on[{column[2:]}]"] > 0 for column in totals])
-        return float(np.abs(errors[running]).mean())
+        return EXAMPLE["unit_error"](self.model, theta, self.held_out)
 
 
 def rts_gmlc(hours=240, folder=DATA):
-    """Unit totals and prices are recorded; the blocks, whose costs are unknown, are hidden."""
-    units = pd.read_csv(folder / "rts_gmlc" / "units.csv", index_col="unit")
-    m = pyo.ConcreteModel()
-    m.units = pyo.Set(initialize=list(units.index))
-    m.demand = pyo.Param(mutable=True)
-    m.on = pyo.Param(m.units, mutable=True)
-    m.cost = pyo.Param(m.units, BLOCKS, mutable=True)
-    m.block = pyo.Var(
-        m.units, BLOCKS, bounds=lambda m, u, k: (0, m.on[u] * units.at[u, f"width{k}"])
-    )
-    m.p = pyo.Var(m.units)
-    m.output = pyo.Constraint(
-        m.units,
-        rule=lambda m, u: m.p[u] == m.on[u] * float(units.pmin[u]) + sum(m.block[u, :]),
-    )
-    m.balance = pyo.Constraint(expr=sum(m.p.values()) == m.demand)
-    m.total = pyo.Objective(expr=pyo.sum_product(m.cost, m.block))
-    model = invopt.make_model(
-        "pyomo",
-        model=m,
-        signals=["demand", "on"],
-        unknowns={"cost": (0, 150)},
-        unknown_constraints=[f"cost[{u},1] <= cost[{u},2] <= cost[{u},3]" for u in m.units],
-        observed={f"p_{u}": f"p[{u}]" for u in m.units} | {"price": "dual(balance)"},
-    )
-    table = pd.read_csv(folder / "rts_gmlc" / "dispatch.csv").drop(columns="time")
-    table = table.rename(columns={f"on_{u}": f"on[{u}]" for u in m.units})
-    columns = {name: table[name].to_numpy(float) for name in table}
-    return Scenario(
-        model,
-        {name: values[:hours] for name, values in columns.items()},
-        {f"cost[{u},{k}]": float(units.at[u, f"cost{k}"]) for u, k in m.cost},
-        {name: values[hours:] for name, values in columns.items()},
-    )
+    """The manual's dispatch example, on a market simulator's records."""
+    units = EXAMPLE["read_units"](folder / "rts_gmlc" / "units.csv")
+    model = EXAMPLE["dispatch_model"](units)
+    table = EXAMPLE["read_hours"](folder / "rts_gmlc" / "dispatch.csv", model)
+    fitted, held_out = EXAMPLE["split"](table, hours)
+    return Scenario(model, fitted, EXAMPLE["true_costs"](units), held_out)
 
 
 def power_flow(grid, count=200, seed=0, folder=DATA):

@@ -45,7 +45,7 @@ def _text(file: Path) -> str:
 def _parsed(text: str, suffix: str, file: Path) -> Any:
     import highspy
 
-    highs, log = highspy.Highs(), list[str]()
+    highs, log = highspy.Highs(), list[str]()  # type: ignore[no-untyped-call]
     highs.setOptionValue("log_to_console", False)
     highs.setOptionValue("small_matrix_value", 1e-12)
     highs.cbLogging.subscribe(lambda event: log.append(event.message.strip()))

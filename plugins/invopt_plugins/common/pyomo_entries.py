@@ -2,12 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyomo.core as pyo
 import pyomo.core.expr as expr
 from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
+from pyomo.core.expr.numvalue import is_potentially_variable
 
 import invopt_framework as invopt
 from invopt_plugins.common.pyomo_names import name_of
@@ -16,9 +18,12 @@ Value: TypeAlias = float | invopt.Expression
 
 
 class Entries:
-    """Reads expressions that hold no free variable, and notes the Params and variables met."""
+    """Reads expressions that hold no free variable, and notes the Params and variables met.
 
-    def __init__(self, marked: Container[str]) -> None:
+    `marked` gives, for each signal and unknown, the name that stands for it in entries.
+    """
+
+    def __init__(self, marked: Mapping[str, str]) -> None:
         self.marked = marked
         self.names: set[str] = set()
         self.fixed: dict[int, Any] = {}
@@ -35,6 +40,27 @@ class Entries:
             self._known[id(node)] = node, value
         return self._known[id(node)][1]
 
+    def folded(self, node: Any) -> Any:
+        """Copy an expression, with a number or a new Param for each part without free variables.
+
+        Pyomo takes `x ** two` and any `Expr_if` for nonlinear unless it may compute values.
+        """
+        if next(expr.identify_variables(node, include_fixed=False), None) is None:
+            if isinstance(value := self(node), float):
+                return value
+            stand_in = pyo.Param(mutable=True, name=str(value))
+            stand_in.construct()
+            self._known[id(stand_in)] = stand_in, value
+            return stand_in
+        if not node.is_expression_type():
+            return node
+        parts = [self.folded(argument) for argument in node.args]
+        if isinstance(node, expr.Expr_ifExpression) and not is_potentially_variable(parts[0]):
+            return parts[0] * parts[1] + (1 - parts[0]) * parts[2]
+        if isinstance(node, expr.SumExpression) or node.is_named_expression_type():
+            return sum(parts)
+        return node.create_node_with_local_data(tuple(parts))
+
     def _read(self, node: Any) -> Value:
         if not hasattr(node, "is_expression_type"):
             raise invopt.InputError(f"{node!r:.60} is not a number")
@@ -47,12 +73,10 @@ class Entries:
                     "add its values to the data as a signal of their own"
                 )
             return float(expr.value(node))
-        arguments = [self(argument) for argument in node.args]
-        if node.is_named_expression_type():
-            return arguments[0]
         if isinstance(node, expr.SumExpression):
-            return invopt.Expression.sum(arguments)
-        return _operation(node, arguments)
+            return invopt.Expression.sum(map(self, _summands(node)))
+        arguments = [self(argument) for argument in node.args]
+        return arguments[0] if node.is_named_expression_type() else _operation(node, arguments)
 
     def _leaf(self, node: Any) -> Value:
         if node.is_variable_type():
@@ -61,7 +85,7 @@ class Entries:
             self.fixed[id(node)] = node
         elif node.is_parameter_type() and (name := name_of(node)) in self.marked:
             self.names.add(name)
-            return invopt.symbol(name)
+            return invopt.symbol(self.marked[name])
         value = node(exception=False)
         if value is None and node.is_variable_type():
             raise invopt.InputError(f"{name_of(node)} is fixed, but has no value; give it one")
@@ -71,6 +95,17 @@ class Entries:
                 "or list it as a signal or an unknown"
             )
         return self(value)
+
+
+def _summands(node: Any) -> Iterator[Any]:
+    """Flatten a sum without recursion: Pyomo nests a sum of Params one level for each term."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, expr.SumExpression):
+            pending += reversed(node.args)
+        else:
+            yield node
 
 
 def _is_pyomo(node: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyomo.core as pyo
@@ -26,11 +26,14 @@ _TWO_SIDED = (
 
 
 def read_pyomo(
-    model: Any, signals: Iterable[str], unknowns: Mapping[str, invopt.Unknown]
+    model: Any, columns: Mapping[str, str], unknowns: Mapping[str, invopt.Unknown]
 ) -> tuple[invopt.Problem, set[str]]:
-    """Return the problem in a model's active parts, and the marked Params that they hold."""
+    """Return the problem in a model's active parts, and the marked Params that they hold.
+
+    `columns` gives the column of the data for each Param that is a signal.
+    """
     _refuse_unsupported(model)
-    reader = _Reader(Entries({*signals, *unknowns}), unknowns)
+    reader = _Reader(Entries({name: name for name in unknowns} | dict(columns)), unknowns)
     objectives = list(model.component_data_objects(pyo.Objective, active=True))
     if len(objectives) != 1:
         names = invopt.listed(map(name_of, objectives)) or "none"
@@ -85,7 +88,9 @@ class _Reader:
         if type(node) in expr.native_types or not node.is_potentially_variable():
             return {}, self.entry(node), {}
         # Computing values would freeze the Params, and drop terms that are zero just now.
-        repn = generate_standard_repn(node, compute_values=False, quadratic=True)
+        repn = generate_standard_repn(node, compute_values=False)
+        if repn.nonlinear_expr is not None:
+            repn = generate_standard_repn(self.entry.folded(node), compute_values=False)
         pairs = list(zip(repn.quadratic_vars, repn.quadratic_coefs, strict=True))
         if repn.nonlinear_expr is not None or (pairs and not quadratic):
             term = repn.nonlinear_expr

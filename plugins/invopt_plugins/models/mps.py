@@ -55,7 +55,7 @@ class MpsModel:
             key: dict(enumerate(getattr(read, key))) | entries for key, entries in new.items()
         }
         cells = _coefficients(self.coefficients, rows, columns, read.A)
-        entries = [entry for table in (*new.values(), cells) for entry in table.values()]
+        entries = [*(entry for table in new.values() for entry in table.values()), *cells.values()]
         names = {name: 0 for entry in entries for name in entry.names()}
         members = {
             key: _matches("unknowns", key, "name", names) for key in unknowns if _is_pattern(key)

@@ -1,6 +1,7 @@
 """Forward model `pyomo`: a ConcreteModel whose mutable Params are the unknowns and signals."""
 
 import functools
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ class PyomoModel:
     """A Pyomo model, given as `model` or defined by a Python `file`, which is executed.
 
     With a file, `model` is the name that the file gives the model. `signals` lists mutable
-    Params, by name or as components.
+    Params, by name or as components, or maps each to its columns: `on = "on_{index}"`.
     """
 
     file: Path | None = attrs.field(default=None, converter=attrs.converters.optional(Path))
@@ -52,15 +53,13 @@ class PyomoModel:
         from invopt_plugins.common.pyomo_names import members
         from invopt_plugins.common.pyomo_problem import read_pyomo
 
-        if not isinstance(self.signals, list | tuple):
-            raise invopt.InputError('signals must be a list of Params, such as ["price"]')
-        signals = list(members(self.concrete, "signals", self.signals))
+        signals = self._signals()
         groups = dict(zip(unknowns, members(self.concrete, "unknowns", unknowns), strict=True))
         boxes = {name: unknowns.get(name, unknowns[key]) for key in groups for name in groups[key]}
-        read = [name for group in signals for name in group]
-        if both := [name for name in read if name in boxes]:
+        columns = {name: column for group in signals for name, column in group.items()}
+        if both := sorted(boxes.keys() & {*columns, *columns.values()}):
             raise invopt.InputError(f"{invopt.listed(both)} is both a signal and an unknown")
-        problem, met = read_pyomo(self.concrete, read, boxes)
+        problem, met = read_pyomo(self.concrete, columns, boxes)
         for key, given in (("signals", signals), ("unknowns", groups.values())):
             if absent := next((group for group in given if met.isdisjoint(group)), None):
                 raise invopt.InputError(
@@ -68,6 +67,24 @@ class PyomoModel:
                     "parts; write the Param itself in the expressions, not its value()"
                 )
         return attrs.evolve(problem, members={key: list(group) for key, group in groups.items()})
+
+    def _signals(self) -> list[dict[str, str]]:
+        """For each signal, return the column of each of its members."""
+        from invopt_plugins.common.pyomo_names import members
+
+        if not isinstance(self.signals, list | tuple | Mapping):
+            raise invopt.InputError('signals must be a list of Params, such as ["price"]')
+        groups = members(self.concrete, "signals", self.signals)
+        if not isinstance(self.signals, Mapping):
+            return [{name: name for name in group} for group in groups]
+        found = []
+        for (key, column), group in zip(self.signals.items(), groups, strict=True):
+            if not isinstance(column, str) or (len(group) > 1 and "{index}" not in column):
+                example = f"{key}_{{index}}" if len(group) > 1 else key
+                raise invopt.InputError(f'signals.{key} must name its columns, as "{example}" does')
+            indices = {name: ",".join(re.findall(r"\[(.*?)\]", name)) for name in group}
+            found.append({name: column.replace("{index}", indices[name]) for name in group})
+        return found
 
     def write_back(self, theta: Mapping[str, float], model: Any = None) -> Any:
         """Set the Params to an estimate's values, in this model or another, and return it."""
