@@ -14,6 +14,9 @@ import invopt_framework as invopt
 _FLAGS = re.MULTILINE | re.IGNORECASE
 _SECTION = r"(?:RHS|BOUNDS|QUADOBJ|QMATRIX|QSECTION\s+\S+|OBJSENSE.*|ENDATA)[ \t]*$"
 _RANGES = re.compile(rf"^[ \t]*RANGES[ \t]*\n(?:(?![ \t]*{_SECTION}).*\n)*", _FLAGS)
+_FAULT = re.compile(r"ERROR|WARNING.*ignor")
+# Numbers too small to keep, and the totals that follow a section's other warnings.
+_HARMLESS = re.compile(r"below tolerance|section: ignored \d")
 
 
 def read_mps(file: Path) -> tuple[invopt.Problem, list[float]]:
@@ -57,8 +60,7 @@ def _parsed(text: str, suffix: str, file: Path) -> Any:
     faults = [
         message.partition(":")[2].strip().replace(str(copy), file.name)
         for message in log
-        if message.startswith("ERROR")
-        or (message.startswith("WARNING") and "ignor" in message and "tolerance" not in message)
+        if _FAULT.match(message) and not _HARMLESS.search(message)
     ]
     if failed or faults:
         reason = next(iter(faults), "it is not in that format").removesuffix(": ignored")

@@ -67,7 +67,7 @@ def _listed(key: str, params: Iterable[Any]) -> dict[str, tuple[Any, Any]]:
     found = {}
     for param in params:
         name = name_of(param)
-        if not param.mutable:
+        if not (param.is_reference() or param.mutable):
             raise invopt.InputError(
                 f"{key}: Param {name} is immutable, so Pyomo has turned it into numbers; "
                 "declare it with mutable=True"

@@ -2,9 +2,10 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pyomo.core as pyo
 import pyomo.core.expr as expr
 from pyomo.core.base.component import ActiveComponent
@@ -17,6 +18,7 @@ from invopt_plugins.common.pyomo_names import name_of
 
 # Coefficients by the identity of their variable.
 Linear = dict[int, Value]
+Hessian = dict[tuple[int, int], Value]
 
 _UNDERSTOOD = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Suffix)
 _TWO_SIDED = (
@@ -40,6 +42,7 @@ def read_pyomo(
         raise invopt.InputError(f"the model needs exactly one active Objective, but has {names}")
     with _reading(objectives[0]):
         cost, constant, hessian = reader.terms(objectives[0].expr, quadratic=True)
+        _check_objective(cost, hessian, unknowns, objectives[0].is_minimizing())
     for constraint in model.component_data_objects(pyo.Constraint, active=True):
         with _reading(constraint):
             reader.add_row(constraint)
@@ -81,9 +84,7 @@ class _Reader:
         self.no_duals: dict[str, str] = {}
         self._free: dict[int, Any] = {}
 
-    def terms(
-        self, node: Any, quadratic: bool = False
-    ) -> tuple[Linear, Value, dict[tuple[int, int], Value]]:
+    def terms(self, node: Any, quadratic: bool = False) -> tuple[Linear, Value, Hessian]:
         """Return an expression as c, k and Q of `c'x + k + x'Qx/2`."""
         if type(node) in expr.native_types or not node.is_potentially_variable():
             return {}, self.entry(node), {}
@@ -192,6 +193,26 @@ def _is_quantity(constant: Value) -> bool:
     """Say whether a side's constant is something added, as a demand or a capacity is."""
     weights = invopt.Expression.of(constant).terms.values()
     return bool(weights) and min(weights) > 0
+
+
+def _check_objective(
+    cost: Linear, hessian: Hessian, unknowns: Container[str], minimised: bool
+) -> None:
+    """Refuse here what the core could name only as `c` or `Q`, which the user never wrote."""
+    for entry in (*cost.values(), *hessian.values()):
+        for product in invopt.Expression.of(entry).terms:
+            term = invopt.Expression({product: 1.0})
+            held = [name for name in term.names() if name in unknowns]
+            if len(held) > 1 or (held and held[0] not in product):
+                raise invopt.InputError(f"{term} is nonlinear in the unknowns; it must be affine")
+    if hessian and all(isinstance(entry, float) for entry in hessian.values()):
+        keys, places = np.unique(list(hessian), return_inverse=True)
+        rows, columns = places.reshape(-1, 2).T.copy()
+        values = np.array(list(hessian.values()), float) * (1 if minimised else -1)
+        half = invopt.Sparse((len(keys), len(keys)), rows, columns, values)
+        if invopt.curvature(invopt.Sparse.of(half.csr + half.csr.T)) < 0:
+            shape = "convex, as it is minimised" if minimised else "concave, as it is maximised"
+            raise invopt.InputError(f"it must be {shape}")
 
 
 def _refuse_unsupported(model: Any) -> None:

@@ -92,9 +92,19 @@ class PyomoModel:
 
         model = self.concrete if model is None else model
         groups = list(members(model, "theta", theta))
-        for value, group in zip(theta.values(), groups, strict=True):
-            for param, index in group.values():
-                param[index] = value
+        changes = [
+            (name, param[index], value)
+            for value, group in zip(theta.values(), groups, strict=True)
+            for name, (param, index) in group.items()
+        ]
+        for name, member, value in changes:
+            if value not in member.parent_component().domain:
+                raise invopt.InputError(
+                    f"theta: {name} = {value} is outside the Param's domain, so nothing was "
+                    "written; give the unknown bounds that lie within it"
+                )
+        for _, member, value in changes:
+            member.set_value(value)
         return model
 
 

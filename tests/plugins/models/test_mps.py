@@ -3,6 +3,7 @@
 import gzip
 
 import numpy as np
+import pyomo.environ as pyo
 import pytest
 
 import invopt_framework as invopt
@@ -149,6 +150,18 @@ def test_a_pattern_replaces_only_coefficients_that_exist(load):
 def test_mistakes_are_named(load, keys, message):
     with pytest.raises(invopt.InputError, match=message):
         load(**keys)
+
+
+@pytest.mark.parametrize("suffix", ["lp", "mps"])
+def test_what_pyomo_writes_is_read(tmp_path, suffix):
+    m, file = pyo.ConcreteModel(), tmp_path / f"written.{suffix}"
+    m.x = pyo.Var([1, 2], domain=pyo.NonNegativeIntegers)
+    m.room = pyo.Constraint(expr=(1, m.x[1] + 2 * m.x[2], 7.5))
+    m.gain = pyo.Objective(expr=m.x[1] + 3 * m.x[2] + 5, sense=pyo.maximize)
+    m.write(str(file), io_options={"symbolic_solver_labels": True})
+    model = invopt.make_model("mps", file=file, cost={"x(1)": "c * s"}, unknowns={"c": (0, 9)})
+    table = invopt.predict(model, {"s": [1, 2]}, {"c": 1})
+    assert [*table["x(1)"], *table["x(2)"]] == pytest.approx([1, 7, 3, 0])
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -125,11 +125,27 @@ def test_params_are_given_as_components_members_or_across_blocks():
     assert compiled(m, [], {"cost[ 'wheat' ]": (0, 1)}).unknowns.names == ("cost[wheat]",)
 
 
+def test_a_reference_stands_for_its_members():
+    m = farm()
+    m.tolls = pyo.Reference(m.field[:, :].toll)
+    names = compiled(m, [], {"tolls": (0, 1)}).unknowns.names
+    assert names == ("field[1,a].toll", "field[2,b].toll")
+
+
+def test_an_estimate_is_written_whole_or_not_at_all():
+    m = small()
+    m.demand.domain = pyo.NonNegativeReals
+    with pytest.raises(invopt.InputError, match="demand = -1 is outside"):
+        compiled(m, []).forward.write_back(COSTS | {"demand": -1})
+    assert m.cost[1].value == 0
+
+
 def test_signals_may_be_read_from_columns_of_other_names():
     m = small()
     m.balance = pyo.Constraint(expr=m.p[1] + m.p[2] == m.demand)
     model = compiled(m, {"cost": "fuel {index}"}, {"demand": (0, 9)})
-    assert decided(model, {"demand": 6}, **{"fuel 1": 3, "fuel 2": 2}) == {"p[1]": 1, "p[2]": 5}
+    decision = decided(model, {"demand": 6}, **{"fuel 1": 3, "fuel 2": 2})
+    assert decision == pytest.approx({"p[1]": 1, "p[2]": 5})
     with pytest.raises(invopt.InputError, match=r"cost_\{index\}"):
         compiled(m, {"cost": "fuel"}, {"demand": (0, 9)})
 
@@ -342,6 +358,8 @@ def _row(rule):
             r"p\[1\] is fixed, but has no value",
         ),
         (lambda m: setattr(m.p[1], "domain", pyo.RangeSet(0, 4, 2)), {}, r"Var p\[1\]: its domain"),
+        (lambda m: m.total.set_value(m.p[1] * m.p[2]), {}, "Objective total: it must be convex"),
+        (lambda m: m.total.set_value(m.p[1] / m.cost[1]), {}, r"Objective total: .*cost\[1\]"),
         (_with(), {"signals": ["demnd"]}, "did you mean 'demand'"),
         (_with(), {"signals": ["p"]}, "p is a Var"),
         (_with(), {"signals": "demand"}, "signals must be a list"),
