@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
+from invopt_framework.arrays import Sparse
 from invopt_framework.contracts import Form, Refusal, Suits, Task
-from invopt_framework.errors import InputError, InvoptError, PlanningError, listed, unrecognised
-from invopt_framework.planning.options import configured, option_names
+from invopt_framework.errors import InputError, InvoptError, PlanningError, listed
+from invopt_framework.planning.candidates import KINDS as KINDS
+from invopt_framework.planning.candidates import Candidates
 from invopt_framework.planning.plan import UNUSED, Choice, Plan
-from invopt_framework.planning.registry import Plugins, Registry, registry
+from invopt_framework.planning.registry import Plugins, registry
+from invopt_framework.planning.vetting import described, missing
 from invopt_framework.problem.model import Model
-from invopt_framework.solving.program import Feature
+from invopt_framework.solving.program import Feature, Program
 from invopt_framework.solving.solver import can_solve
 
-KINDS = ("learner", "loss", "reformulation", "backend")
 _FORMS: dict[Form, str] = {
     "residuals": "a function of residuals",
     "terms": "terms of a program",
@@ -41,10 +45,9 @@ def make_plan(
     A component is wanted by name or as an object; "auto" and None leave it open. `rows` is None
     for a stream.
     """
-    wanted = {kind: c for kind, c in wanted.items() if c is not None and c != "auto"}
-    options = {key.replace("-", "_"): value for key, value in options.items()}
-    planner = _Planner(registry(plugins), Task(model, rows, frozenset(wanted)), wanted, options)
-    planner.check_options()
+    candidates = Candidates(registry(plugins), wanted, options)
+    candidates.check_options()
+    planner = _Planner(candidates, model, rows)
     plan = planner.best()
     if plan is None:
         raise planner.refusal()
@@ -55,23 +58,22 @@ def plan_backends(
     model: Model, wanted: Any, options: Mapping[str, Any], plugins: Plugins = None
 ) -> dict[str, Any]:
     """Return the backends for forward solves alone, by name."""
-    chosen = {} if wanted in (None, "auto") else {"backend": wanted}
-    options = {key.replace("-", "_"): value for key, value in options.items()}
-    planner = _Planner(registry(plugins), Task(model, 0, frozenset(chosen)), chosen, options)
-    planner.check_options()
+    candidates = Candidates(registry(plugins), {"backend": wanted}, options)
+    candidates.check_options()
+    planner = _Planner(candidates, model, 0)
     backends = planner.backends([_forward_features(model)])
     if not backends or not planner.uses_options(list(backends.items())):
         raise planner.refusal()
     return backends
 
 
-@attrs.define
 class _Planner:
-    registry: Registry
-    task: Task
-    wanted: Mapping[str, Any]
-    options: Mapping[str, Any]
-    refusals: list[tuple[int, InvoptError]] = attrs.field(factory=list)
+    """One search for a plan. Each refusal is kept with how near to a plan the search had come."""
+
+    def __init__(self, candidates: Candidates, model: Model, rows: int | None) -> None:
+        self.candidates, self.wanted = candidates, candidates.wanted
+        self.task = Task(model, rows, frozenset(self.wanted))
+        self.refusals: list[tuple[int, InvoptError]] = []
 
     def best(self) -> Plan | None:
         return next(self._plans(), None)
@@ -102,6 +104,7 @@ class _Planner:
             self._refuse(3, f"learner {learner.name} needs a reformulation")
         for choice in () if unwanted else self._ranked("reformulation", task, 3):
             supplies = choice.component.supplies
+            takes = getattr(learner.component, "takes", [supplies])
             requires = getattr(loss.component, "requires", supplies)
             if supplies != requires:
                 self._refuse(
@@ -109,9 +112,9 @@ class _Planner:
                     f"loss {loss.name} needs a reformulation that supplies {requires} conditions, "
                     f"and {choice.name} supplies {supplies}",
                 )
-            elif (
-                task.form == "terms" and supplies in getattr(learner.component, "takes", [supplies])
-            ) or (task.form == "residuals" and getattr(choice.component, "native", False)):
+            elif (task.form == "terms" and supplies in takes) or (
+                task.form == "residuals" and getattr(choice.component, "native", False)
+            ):
                 yield choice
             else:
                 self._refuse(3, f"learner {learner.name} would not use reformulation {choice.name}")
@@ -121,12 +124,15 @@ class _Planner:
     def backends(self, needed: list[frozenset[Feature]]) -> dict[str, Any]:
         """Return the backends that may run, if between them they solve all that is needed."""
         usable = {}
-        for name, given in self._candidates("backend"):
-            if "backend" in self.wanted or hasattr(given, "priority"):
-                backend = self._built(name, given)
-                if reason := _missing(backend):
-                    self._refuse(7, f"backend {name} cannot run: {reason}")
-                else:
+        explicit = "backend" in self.wanted
+        for name, given in self.candidates.of("backend"):
+            if explicit or hasattr(given, "priority"):
+                with self._trying("backend", name, given, 7 if explicit else -1):
+                    backend = self.candidates.built(name, given)
+                    if reason := missing(backend):
+                        raise PlanningError(reason)
+                    if not explicit:
+                        _try_priority(backend)
                     usable[name] = backend
         for features in needed:
             if usable and not any(can_solve(backend, features) for backend in usable.values()):
@@ -144,9 +150,8 @@ class _Planner:
         self, kind: str, task: Task, depth: int, learner: Choice | None = None
     ) -> list[Choice]:
         """Return the components of a kind that may run, best first."""
-        ranked = []
-        for name, given in self._candidates(kind):
-            explicit = kind in self.wanted
+        ranked, explicit = [], kind in self.wanted
+        for name, given in self.candidates.of(kind):
             if not explicit and not hasattr(given, "suits"):
                 continue
             if learner is not None and not hasattr(given, str(task.form)):
@@ -156,75 +161,35 @@ class _Planner:
                         1, f"learner {learner.name} needs {forms}, which loss {name} is not"
                     )
                 continue
-            component = self._built(name, given)
-            verdict = component.suits(task) if hasattr(component, "suits") else Suits()
-            if reason := _missing(component):
-                verdict = Refusal(reason)
-            if isinstance(verdict, Refusal):
-                self._refuse(depth + 4 * explicit, f"{kind} {name} cannot run: {verdict.reason}")
-            elif explicit:
-                ranked.append((0, Choice(name, component, "as asked")))
-            elif verdict.priority is not None:
-                ranked.append((-verdict.priority, Choice(name, component, verdict.reason)))
+            with self._trying(kind, name, given, depth + 4 * explicit):
+                component = self.candidates.built(name, given)
+                verdict = _verdict(component, task)
+                if explicit:
+                    ranked.append((0, Choice(name, component, "as asked")))
+                elif verdict.priority is not None:
+                    ranked.append((-verdict.priority, Choice(name, component, verdict.reason)))
         return [choice for _, choice in sorted(ranked, key=lambda entry: entry[0])]
 
-    def _candidates(self, kind: str) -> list[tuple[str, Any]]:
-        """Return names with a class or an object for each."""
-        wanted = self.wanted.get(kind)
-        if wanted is None:
-            return [(e.name, e.factory) for e in self.registry.components[kind].values()]
-        if isinstance(wanted, str):
-            names = wanted.lower().split("+") if kind == "backend" else [wanted]
-            if kind == "reformulation" and wanted == UNUSED.name:
-                return []
-            return [(name, self.registry.find(kind, name).factory) for name in names]
-        instance = wanted() if isinstance(wanted, type) else wanted
-        return [(self.registry.name_of(kind, instance), instance)]
-
-    def _own_options(self, name: str, given: Any) -> dict[str, str]:
-        """Map each option that was set, and that this component has, to its field."""
-        fields = option_names(given if isinstance(given, type) else type(given))
-        prefix = name.replace("-", "_")
-        return {key: f for f in fields for key in (f, f"{prefix}.{f}") if key in self.options}
-
-    def _built(self, name: str, given: Any) -> Any:
-        own = self._own_options(name, given)
-        return configured(name, given, {field: self.options[key] for key, field in own.items()})
-
-    def check_options(self) -> None:
-        """Refuse an option that no component in question has."""
-        known = [
-            key
-            for kind in KINDS
-            for name, given in self._candidates(kind)
-            for field in option_names(given if isinstance(given, type) else type(given))
-            for key in (field, f"{name.replace('-', '_')}.{field}")
-        ]
-        for key in self.options:
-            if key not in known:
-                raise self._stray(key) or unrecognised("option", key, known)
-
-    def _stray(self, key: str) -> InputError | None:
-        owners = [
-            f"{kind} {entry.name}"
-            for kind in KINDS
-            for entry in self.registry.components[kind].values()
-            if key in self._own_options(entry.name, entry.factory)
-        ]
-        message = f"option '{key}' belongs to {' and '.join(owners)}, which this fit does not use"
-        return InputError(message) if owners else None
+    @contextlib.contextmanager
+    def _trying(self, kind: str, name: str, given: Any, depth: int) -> Iterator[None]:
+        """Turn whatever a candidate raises into a refusal, so that the others still get a turn."""
+        try:
+            yield
+        except InputError as error:
+            if kind in self.wanted:
+                raise
+            if self.candidates.sets_options_of(name, given):
+                self.refusals.append((9, error))
+        except (Exception, SystemExit) as error:
+            # The crash of a component that nobody asked for is the least telling of reasons.
+            telling = kind in self.wanted or isinstance(error, PlanningError)
+            self._refuse(depth if telling else -1, f"{kind} {name} cannot run: {described(error)}")
 
     def uses_options(self, parts: list[tuple[str, Any]]) -> bool:
-        """Say whether every option belongs to one of these components, and to only one kind."""
-        for key in self.options:
-            owners = {name: c for name, c in parts if key in self._own_options(name, c)}
-            if not owners:
-                self.refusals.append((4, self._stray(key) or InputError(f"'{key}' is not used")))
-                return False
-            if len(owners) > 1 and not all(hasattr(c, "solves") for c in owners.values()):
-                choices = " or ".join(f"{name}.{key}" for name in owners)
-                raise InputError(f"option '{key}' is ambiguous; write {choices}")
-        return True
+        """Say whether every option belongs to one of these components."""
+        if error := self.candidates.unused_option(parts):
+            self.refusals.append((4, error))
+        return error is None
 
     def _refuse(self, depth: int, reason: str) -> None:
         self.refusals.append((depth, PlanningError(reason)))
@@ -234,26 +199,41 @@ class _Planner:
         if not self.refusals:
             return PlanningError("no installed components can fit this model; see `invopt plugins`")
         error = max(self.refusals, key=lambda entry: entry[0])[1]
+        known = self.candidates.registry.components
         remedies = [
             f"--{kind} {listed(names).replace(', ', ' or ')}"
             for kind in (self.wanted or KINDS[:1])
-            if (names := [n for n in self.registry.components[kind] if self._works(kind, n)])
+            if (names := [n for n in known[kind] if self._works(kind, n)])
         ]
         if not remedies or isinstance(error, InputError):
             return error
         return PlanningError(f"{str(error).rstrip('.')}. What can run: {'; or '.join(remedies)}")
 
     def _works(self, kind: str, name: str) -> bool:
-        wanted = {**self.wanted, kind: name}
-        task = attrs.evolve(self.task, explicit=frozenset(wanted))
+        other = Candidates(self.candidates.registry, {**self.wanted, kind: name}, {})
         try:
-            return _Planner(self.registry, task, wanted, {}).best() is not None
+            return _Planner(other, self.task.model, self.task.rows).best() is not None
         except InvoptError:
             return False
 
 
-def _missing(component: Any) -> str | None:
-    return component.missing() if hasattr(component, "missing") else None
+def _verdict(component: Any, task: Task) -> Suits:
+    """Return how well a component suits a task, or raise its reason for refusing."""
+    if reason := missing(component):
+        raise PlanningError(reason)
+    verdict = component.suits(task) if hasattr(component, "suits") else Suits()
+    if isinstance(verdict, Refusal):
+        raise PlanningError(verdict.reason)
+    if not isinstance(verdict, Suits):
+        raise PlanningError(f"`suits` gave {verdict!r:.80}, not invopt.Suits or invopt.Refusal")
+    return verdict
+
+
+def _try_priority(backend: Any) -> None:
+    """Raise now what a broken `priority` would raise in the middle of everybody's fit."""
+    priority = backend.priority(Program(np.ones(1), Sparse((0, 1)), np.zeros(1), np.ones(1)))
+    if not isinstance(priority, int | float | None):
+        raise PlanningError(f"`priority` gave {priority!r:.80}, not a number or None")
 
 
 def _forward_features(model: Model) -> frozenset[Feature]:
