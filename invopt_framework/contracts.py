@@ -66,14 +66,23 @@ class Refusal:
 
 
 class ForwardModel(Protocol):
-    """States the decision maker's problem. Its fields are its keys in a model file."""
+    """States the decision maker's problem. Its fields are its keys in a model file.
+
+    For the conformance checks, the class may have an `example`: the keys of a model file as a
+    mapping, or the path of one beside its module. `example_signals` maps a signal to the
+    (low, high) range to try.
+    """
 
     def problem(self, unknowns: Mapping[str, Unknown]) -> Problem:
         """Return the problem, with unknowns and signals as names in its entries."""
 
 
 class ResidualLoss(Protocol):
-    """A loss offered as a function of predicted minus observed."""
+    """A loss offered as a function of predicted minus observed.
+
+    One that adapts to the noise has `calibrated(self, residuals)`, which gets the residuals of a
+    fit, with NaN where there is none, and returns the loss with which to fit again.
+    """
 
     def residuals(self, context: Context, residuals: Floats) -> tuple[Floats, Floats]:
         """Return each row's loss, and a weight w for each cell such that its slope is 2 w r.
@@ -84,7 +93,7 @@ class ResidualLoss(Protocol):
 
 
 class TermsLoss(Protocol):
-    """A loss offered as the objective of a program."""
+    """A loss offered as the objective of a program, on an encoding that supplies `requires`."""
 
     requires: ClassVar[Supply]
 
@@ -96,7 +105,12 @@ class TermsLoss(Protocol):
 
 
 class GradientLoss(Protocol):
-    """A convex loss, offered as a value and a gradient from forward solves."""
+    """A convex loss, offered as a value and a gradient from forward solves.
+
+    For Newton steps it may have `hessian(self, context, forward, theta)`, which returns the
+    weighted mean of the rows' Hessians, or None where the loss has kinks. A `margin` above zero
+    says that the loss is not least at zero cost, so that no learner need fix the costs' scale.
+    """
 
     def gradient(self, context: Context, forward: Forward, theta: Floats) -> tuple[Floats, Floats]:
         """Return the loss of each row of `forward.data`, and its gradient in the unknowns."""
@@ -110,6 +124,7 @@ class Reformulation(Protocol):
 
     `features` is what its programs hold beyond linear rows. `native = True` marks the one whose
     conditions the core's sensitivities follow, so that learners which use those run under it.
+    For export, `names(self, context, encoding)` may return the names of its variables and rows.
     """
 
     supplies: ClassVar[Supply]
@@ -186,7 +201,12 @@ class BatchLearner(Protocol):
 
 
 class OnlineLearner(Protocol):
-    """Learns from rows as they arrive. With a `batch_size` option, it gets that many at once."""
+    """Learns from rows as they arrive. With a `batch_size` option, it gets that many at once.
+
+    `needs` and `takes` are as for a batch learner. `notes(self, context)` may return sentences
+    for the user. `problem(self, context, state, forward)` may return the next update as a
+    `SingleLevel` program, which lets it be exported.
+    """
 
     needs: ClassVar[tuple[Form, ...]]
 

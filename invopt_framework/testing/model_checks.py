@@ -1,0 +1,132 @@
+"""Checks of a forward model, on the example that its class offers or that the caller gives."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from unittest import SkipTest
+
+import numpy as np
+
+from invopt_framework.arrays import Floats
+from invopt_framework.errors import InputError
+from invopt_framework.files.model_file import load_model, make_model
+from invopt_framework.files.tables import read_observations
+from invopt_framework.fitting.region import Region
+from invopt_framework.planning.registry import Registered, Registry
+from invopt_framework.problem.compiling import not_convex
+from invopt_framework.problem.convexity import curvature
+from invopt_framework.problem.model import Model
+from invopt_framework.problem.observations import Observations
+from invopt_framework.problem.unknowns import Unknown
+from invopt_framework.testing import cases
+from invopt_framework.testing.core import Nonconformance, Subject, Suite, expect, shown
+
+_DRAWS = 12
+# Compiling a problem refuses each of these faults, in words that tell them apart.
+_REFUSALS = {"affine in the unknowns": "not affine", "convex": "not convex"}
+
+
+def suite(factory: Any) -> Suite:
+    """Yield the checks."""
+    yield "shapes", functools.partial(_builds, "shapes")
+    yield "affine in the unknowns", functools.partial(_builds, "affine in the unknowns")
+    yield "convex", _convex
+    yield "inputs unchanged", _inputs_unchanged
+    yield "has an optimum", _has_optimum
+
+
+def _example(subject: Subject) -> Any:
+    if given := subject.given.get("example"):
+        return given
+    example = getattr(subject.component, "example", None)
+    if example is None:
+        raise SkipTest(
+            "it has no example: give its class an `example` with the keys of a model file, "
+            "or name such a file with --example"
+        )
+    if isinstance(example, str):
+        return Path(inspect.getfile(subject.component)).parent / example
+    return example
+
+
+def _built(subject: Subject, check: str, example: Any = None) -> Model:
+    """Return the example's model. If it is refused, one check fails and the others are skipped."""
+    factory, name = subject.component, subject.name
+    only = Registry(
+        subject.registry.components | {"model": {name: Registered("model", name, factory, "")}}
+    )
+    example = example or copy.deepcopy(_example(subject))
+    try:
+        if isinstance(example, Mapping):
+            return make_model(**{**example, "kind": name}, plugins=only)
+        return load_model(example, only)
+    except InputError as error:
+        blamed = next((key for key, words in _REFUSALS.items() if words in str(error)), "shapes")
+        if blamed == check:
+            raise Nonconformance(str(error)) from error
+        raise SkipTest(f'the example fails the check "{blamed}"') from None
+
+
+def _builds(check: str, subject: Subject) -> None:
+    _built(subject, check)
+
+
+def _rows(subject: Subject, model: Model) -> Observations:
+    if (data := subject.given.get("data")) is not None:
+        return read_observations(model, data, decisions=False).sample(_DRAWS)
+    ranges = getattr(subject.component, "example_signals", {})
+    low, high = np.reshape([ranges.get(name, (1, 2)) for name in model.signals], (-1, 2)).T
+    return model.observations(np.random.default_rng(0).uniform(low, high, (_DRAWS, len(low))))
+
+
+def _thetas(model: Model) -> Floats:
+    """Return allowed values of the unknowns: the start, and draws that often lie on a bound."""
+    u = model.unknowns
+    region = Region(u, cases.solver(model))
+    reach = np.where(np.isfinite(u.upper - u.lower), u.upper - u.lower, 1 + np.abs(u.start))
+    draws = u.start + reach * np.random.default_rng(1).uniform(-1, 1, (_DRAWS, len(u)))
+    return np.array([region.start, *map(region.project, draws)])
+
+
+def _convex(subject: Subject) -> None:
+    model = _built(subject, "convex")
+    program, rows = model.program, _rows(subject, model)
+    for theta in _thetas(model):
+        for features in rows.features:
+            convex = curvature(program.at(features, theta).hessian) >= 0
+            expect(
+                convex, f"{not_convex(program.sign)}; it is not with the unknowns at {shown(theta)}"
+            )
+
+
+def _inputs_unchanged(subject: Subject) -> None:
+    example = copy.deepcopy(_example(subject))
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+        keys = repr(example)
+        model = _built(subject, "inputs unchanged", example)
+        expect(repr(example) == keys, "problem() changed the values of its keys")
+        forward: Any = model.forward
+        u = model.unknowns
+        unknowns = {n: Unknown(*ends) for n, *ends in zip(u.names, u.lower, u.upper, strict=True)}
+        before = repr((forward, unknowns))
+        first = repr(forward.problem(unknowns))
+        expect(repr((forward, unknowns)) == before, "problem() changed its keys or the unknowns")
+        second = repr(forward.problem(unknowns))
+        expect(first == second, "problem() gave another problem when it was called again")
+
+
+def _has_optimum(subject: Subject) -> None:
+    model = _built(subject, "has an optimum")
+    forward = cases.forward(model, _rows(subject, model))
+    tried = [forward.solve(theta) for theta in _thetas(model)]
+    expect(
+        any(decisions.solved.any() for decisions in tried),
+        f"the example is {tried[0].why(0)} for all the signals and unknowns tried; signals are "
+        "drawn from 1 to 2, unless the class has `example_signals = {name: (low, high)}`",
+    )
