@@ -97,7 +97,7 @@ def command(
         result: Estimate | GroupEstimates
         if live:
             spool = stack.enter_context(tempfile.TemporaryFile()) if trace or report else None
-            steps = spool and Trace(model.unknowns.names, spool)
+            steps = Trace(model.unknowns.names, spool) if spool else None
             result = fit_feed(model, recipe, state, append, as_json, steps)
         with progress_bar("Fitting") as moved:
             if by is not None:

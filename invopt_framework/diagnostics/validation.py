@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats
+from invopt_framework.arrays import Floats, Mask
 from invopt_framework.errors import InputError
 from invopt_framework.problem.observations import Observations
 from invopt_framework.solving.ties import nearest
@@ -61,7 +61,7 @@ def split(rows: Observations, holdout: float | None) -> tuple[Observations, Obse
     count = max(round(holdout * len(rows)), 1) if holdout < 1 else int(holdout)
     if count >= len(rows):
         raise InputError(f"holdout {holdout:g} leaves none of the {len(rows)} rows to learn from")
-    if not _informative(rows[-count:]).any():
+    if not informative(rows[-count:]).any():
         raise InputError(f"holdout {holdout:g}: those rows have no recorded decision, or no weight")
     return rows[:-count], rows[-count:]
 
@@ -77,7 +77,7 @@ def check_holdout(holdout: Any) -> None:
 
 def validate(estimate: Estimate, seen: Observations, unseen: Observations) -> Validation:
     """Compare an estimate, the mean decision and a regression, all learned from `seen`."""
-    unseen = unseen[_informative(unseen)]
+    unseen = unseen[informative(unseen)]
     mean, regression = _baselines(seen, unseen, len(estimate.model.signals))
     forward = estimate.context.forward(unseen)
     decisions = forward.solve(estimate.vector)
@@ -118,8 +118,10 @@ def worst_rows(estimate: Estimate, most: int = 5) -> tuple[WorstRow, ...]:
     )
 
 
-def _informative(rows: Observations) -> Any:
-    return (rows.weights > 0) & ~np.isnan(rows.values).all(axis=1)
+def informative(rows: Observations) -> Mask:
+    """Mark the rows that record some decision and have some weight."""
+    marked: Mask = (rows.weights > 0) & ~np.isnan(rows.values).all(axis=1)
+    return marked
 
 
 def _baselines(seen: Observations, unseen: Observations, signals: int) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from invopt_framework.diagnostics.validation import split
+from invopt_framework.diagnostics.validation import informative, split
 from invopt_framework.errors import InputError, SolveError
 from invopt_framework.files.tables import read_observations
 from invopt_framework.fitting.context import Context
@@ -70,8 +70,8 @@ def fit_table(
 ) -> Estimate:
     """Learn from rows that are already read."""
     rows, held_out = split(table, recipe.holdout)
-    if not rows.weights.any():
-        raise InputError("every row has a weight of zero")
+    _check_informative(rows)
+    recipe = attrs.evolve(recipe, table=rows)
     context = None if state is not None or append else recipe.context(model, len(rows))
     if context and context.plan.task.rows and hasattr(context.plan.learner.component, "fit"):
         return attrs.evolve(scored(_all_at_once(context, rows), rows), held_out=held_out)
@@ -95,6 +95,7 @@ def concluded(run: Journal, rows: Observations, record: Callable[[Step], None]) 
     estimate = scored(run.stream.estimate, rows)
     notes = (*estimate.notes, *run.notes)
     if len(rows) == estimate.observations:
+        _check_informative(rows)
         return attrs.evolve(estimate, notes=notes)
     note = f"The mean loss is over the last {len(rows)} rows; the earlier ones are not kept."
     return attrs.evolve(estimate, notes=(*notes, note), data=None, losses=None)
@@ -119,6 +120,11 @@ def scored(estimate: Estimate, rows: Observations) -> Estimate:
         data=rows,
         losses=losses,
     )
+
+
+def _check_informative(rows: Observations) -> None:
+    if not informative(rows).any():
+        raise InputError("there is nothing to learn from: no row has a decision and a weight")
 
 
 def _all_at_once(context: Context, rows: Observations) -> Estimate:

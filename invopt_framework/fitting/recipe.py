@@ -1,4 +1,4 @@
-"""How a fit is to be done, apart from its model and its rows."""
+"""How a fit is to be done, and the plan that follows from that."""
 
 from __future__ import annotations
 
@@ -14,10 +14,16 @@ from invopt_framework.fitting.parallel import job_count, spread
 from invopt_framework.planning.planner import make_plan
 from invopt_framework.planning.registry import Plugins, registry
 from invopt_framework.problem.model import Model
+from invopt_framework.problem.observations import Observations
 
 
 def _explicit(wanted: Mapping[str, Any]) -> dict[str, Any]:
     return {kind: c for kind, c in wanted.items() if c is not None and c != "auto"}
+
+
+def _loaded(plugins: Plugins) -> Plugins:
+    """Read plugin files once, here, since a worker may have another working directory."""
+    return registry(plugins) if plugins else None
 
 
 @attrs.frozen(eq=False)
@@ -25,17 +31,19 @@ class Recipe:
     """The arguments of `fit`, with the components' options kept apart from the rest.
 
     `wanted` holds the components that the user chose, by kind. `online_for` names what the user
-    asked for that only an online learner can give, such as "--trace".
+    asked for that only an online learner can give, such as "--trace". `table` holds the rows to
+    be learned, where they are known beforehand.
     """
 
     wanted: dict[str, Any] = attrs.field(converter=_explicit)
     options: Mapping[str, Any]
-    plugins: Plugins = None
+    plugins: Plugins = attrs.field(default=None, converter=_loaded)
     warm_start: Any = None
     holdout: float | None = None
     jobs: int = attrs.field(default=1, converter=job_count)
     scheduler: Any = None
     online_for: str | None = None
+    table: Observations | None = None
 
     @property
     def wants_batch(self) -> bool:
@@ -57,6 +65,7 @@ class Recipe:
             )
         plan = make_plan(model, None if need else rows, self.wanted, self.options, self.plugins)
         context = Context(plan, self.plugins)
+        context.table = self.table
         if self.jobs > 1 or self.scheduler is not None:
             over = functools.partial(spread, jobs=self.jobs, scheduler=self.scheduler)
             context.solver.spread = over

@@ -110,6 +110,9 @@ class Stream:
             return self._learn(waiting, before.rows + 1, link)
         forward = self.context.forward(row)
         loss = float(distances(forward, forward.solve(before.state["theta"]))[0])
+        if loss != loss:
+            # A row that nothing can fit must fail now. Once waiting, it would fail every batch.
+            self._learner.update(self.context, before.state, forward)
         self.progress = attrs.evolve(before, rows=before.rows + 1, hash=link, waiting=waiting)
         known = None if loss != loss else loss
         return Step(before.updates, known, None, self.theta, before.status, updated=False)

@@ -18,7 +18,7 @@ from invopt_framework import Floats
 
 _FEWEST_ROWS = 8
 _ROUNDING = 1e-18
-"""A squared residual that is this small a share of the others counts as zero."""
+"""A squared residual that is this small a share of a typical row's counts as zero."""
 
 
 @attrs.frozen
@@ -37,13 +37,14 @@ class Robust:
         seen = ~np.isnan(residuals)
         kept = seen.any(axis=1)
         seen, squares = seen[kept], np.where(seen, residuals, 0.0)[kept] ** 2
-        if len(squares) < _FEWEST_ROWS or not np.median(squares.sum(axis=1)) > 0:
-            # With most rows fitted exactly there is no noise to measure, and no need to.
+        size = float(np.median(squares.sum(axis=1))) if len(squares) >= _FEWEST_ROWS else 0.0
+        if not size:
+            # With few rows, or most fitted exactly, there is no noise to measure.
             return Robust()
-        weights = _precisions(_medians_above_zero(squares))
+        weights = _precisions(_medians_above_zero(squares), size)
         ordinary = squares @ weights <= _reach(squares, weights)
         counts = np.maximum(seen[ordinary].sum(axis=0), 1)
-        weights = _precisions(squares[ordinary].sum(axis=0) / counts)
+        weights = _precisions(squares[ordinary].sum(axis=0) / counts, size)
         return _Calibrated(weights, _reach(squares, weights))
 
 
@@ -65,9 +66,9 @@ def _medians_above_zero(squares: Floats) -> Floats:
     return np.take_along_axis(np.sort(squares, axis=0), middle[None], axis=0).ravel()
 
 
-def _precisions(variances: Floats) -> Floats:
+def _precisions(variances: Floats, size: float) -> Floats:
     """Return weights inverse to the variances, with 1 for a typical or an exact column."""
-    noisy = variances > _ROUNDING * variances.max()
+    noisy = variances > _ROUNDING * min(size, variances.max())
     typical = float(np.median(variances[noisy]))
     return typical / np.where(noisy, variances, typical)
 
