@@ -9,6 +9,7 @@ Where the guess was wrong, steps of an active-set method mend it.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 import numpy as np
@@ -37,8 +38,9 @@ def refine(program: Program, solution: Solution) -> Solution:
     if duals is None or not _is_exact(program, x, duals):
         with np.errstate(all="ignore"):
             scaled, units, weight = _equilibrated(program)
-            guess = None if duals is None else duals * units * weight
-            found = _pivot(scaled, x / units[: len(x)], guess)
+            x = x / units[: len(x)]
+            found = None if duals is None else _pivot(scaled, x, duals * units * weight)
+            found = found or _pivot(scaled, x, None)
         if found is None:
             return solution
         x, duals = found[0] * units[: len(x)], found[1] / units / weight
@@ -63,7 +65,7 @@ def _equilibrated(program: Program) -> tuple[Program, Floats, float]:
     weight = 1 / (np.abs(hessian.values).max(initial=0.0) or np.abs(program.cost).max() or 1.0)
     weight = 2.0 ** np.round(np.log2(weight))
     system = _system(hessian.scaled(weight), matrix)
-    by = np.ones(n + program.m)
+    by: Any = np.ones(n + program.m)
     for _ in range(3):
         values = system.values * by[system.rows] * by[system.columns]
         by /= np.sqrt(attrs.evolve(system, values=values).row_sizes())
@@ -143,7 +145,7 @@ def _guess(program: Program, x: Floats, duals: Floats | None) -> ActiveSets:
     side: ActiveSets = np.where(above <= below, 1, -1).astype(np.int8)
     least = _NEAR * (1 + np.abs(activity)) if duals is None else duals * side
     held = (np.minimum(above, below).clip(0) < least) | (program.lower == program.upper)
-    return side * held
+    return np.where(held, side, np.int8(0))
 
 
 def _nearest_solution(system: Sparse, right: Floats, z: Floats, free: Mask, n: int) -> Floats:
@@ -166,7 +168,7 @@ def _nearest_solution(system: Sparse, right: Floats, z: Floats, free: Mask, n: i
     return z
 
 
-def _factor(matrix: Sparse) -> Callable[[Floats], Floats]:
+def _factor(matrix: Sparse) -> Callable[[Floats], Any]:
     try:
         if matrix.shape[0] <= _DENSE_SIZE:
             return lambda right: np.linalg.solve(matrix.dense, right)

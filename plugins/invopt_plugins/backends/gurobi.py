@@ -71,12 +71,12 @@ class GurobiSession(CheckedSession):
     def __init__(self, program: Program) -> None:
         tight = {"FeasibilityTol": solvers.tolerance(program), "OptimalityTol": 1e-9}
         if len(program.pairs) or len(program.integer):
-            super().__init__([_SEARCH])
+            super().__init__(program, [_SEARCH])
         else:
             simplex, barrier = {"Method": 1}, {"Method": 2, "BarHomogeneous": 1}
             large = len(program.hessian.rows) and not solvers.is_quick(program)
             methods = (barrier, simplex) if large else (simplex, barrier)
-            super().__init__([tight | method for method in methods])
+            super().__init__(program, [tight | method for method in methods])
 
     def another(self, program: Program) -> GurobiSession:
         return GurobiSession(program)
@@ -84,14 +84,15 @@ class GurobiSession(CheckedSession):
     def load(self, program: Program) -> None:
         import gurobipy
 
-        self.model = model = gurobipy.Model(env=_environment(threading.get_ident()))
+        model: Any = gurobipy.Model(env=_environment(threading.get_ident()))
+        self.model = model
         kinds = np.full(program.n, "C")
         kinds[program.integer] = "I"
-        self.x: Any = model.addMVar(program.n, vtype=kinds)
+        self.x = model.addMVar(program.n, vtype=kinds)
         self.ranged = _ranged(program)
         self.entered = np.concatenate((np.arange(program.m), self.ranged))
         matrix = program.matrix.csr[self.entered]
-        self.rows: Any = model.addMConstr(matrix, self.x, "=", np.zeros(len(self.entered)))
+        self.rows = model.addMConstr(matrix, self.x, "=", np.zeros(len(self.entered)))
         if program.hessian.csr.nnz:
             model.setMObjective(program.hessian.csr / 2, None, 0.0)
         for pair in program.pairs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import attrs
 import numpy as np
@@ -61,7 +61,9 @@ class HighsSession(CheckedSession):
 
     def __init__(self, program: Program) -> None:
         search = _SEARCH | (_TINY_SEARCH if program.n + program.m <= 60 else {})
-        super().__init__([search] if len(program.integer) else solvers.highs_attempts(program))
+        super().__init__(
+            program, [search] if len(program.integer) else solvers.highs_attempts(program)
+        )
 
     def another(self, program: Program) -> HighsSession:
         return HighsSession(program)
@@ -69,7 +71,7 @@ class HighsSession(CheckedSession):
     def load(self, program: Program) -> None:
         import highspy
 
-        self.highs: Any = highspy.Highs()
+        self.highs = cast(Any, highspy).Highs()
         self.settings: Settings | None = None
         self._set({"output_flag": False, "small_matrix_value": 1e-12})
         n, lower, upper = program.n, program.lower, program.upper

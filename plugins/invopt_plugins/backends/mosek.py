@@ -65,9 +65,11 @@ class MosekSession(CheckedSession):
 
     def __init__(self, program: Program) -> None:
         if len(program.integer):
-            super().__init__([_SEARCH])
+            super().__init__(program, [_SEARCH])
         else:
-            super().__init__([_INTERIOR] if len(program.hessian.rows) else [_SIMPLEX, _INTERIOR])
+            super().__init__(
+                program, [_INTERIOR] if len(program.hessian.rows) else [_SIMPLEX, _INTERIOR]
+            )
 
     def another(self, program: Program) -> MosekSession:
         return type(self)(program)
@@ -111,9 +113,9 @@ class MosekSession(CheckedSession):
         for name, value in {**settings, "MSK_DPAR_OPTIMIZER_MAX_TIME": limit}.items():
             task.putparam(name, str(value))
         task.set_Progress(lambda _: int(stopped.is_set()))
-        # Only a basis is worth starting from, and an old solution must not pass for a new one.
-        task.deletesolution(mosek.soltype.itg)
-        task.deletesolution(mosek.soltype.itr)
+        # An old solution must not pass for a new one.
+        for kind in (mosek.soltype.bas, mosek.soltype.itr, mosek.soltype.itg):
+            task.deletesolution(kind)
         try:
             ending = solvers.interruptible(self.optimize, stopped.set)
         except mosek.Error as error:

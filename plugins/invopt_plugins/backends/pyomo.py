@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import signal
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -75,49 +76,89 @@ class PyomoSession(CheckedSession):
         self.backend = backend
         # HiGHS needs its own settings in any guise: by default it can cycle for ever on a QP.
         own = solvers.highs_attempts(program) if backend.solver.endswith("highs") else [{}]
-        super().__init__([{**settings, **backend.solver_options} for settings in own])
+        attempts = [{"options": {**each, **backend.solver_options}, "duals": True} for each in own]
+        # An interface that has no duals raises an error when it is asked for them.
+        super().__init__(program, [*attempts, attempts[0] | {"duals": False}])
 
     def another(self, program: Program) -> PyomoSession:
         return PyomoSession(self.backend, program)
 
     def load(self, program: Program) -> None:
-        import pyomo.environ as pyo
-
-        self.model = invopt.to_pyomo(program)
-        self.model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
+        """Leave the building to whichever process solves."""
 
     def run(
         self, program: Program, settings: Settings, time_limit: float, start: Solution | None
     ) -> Solution:
-        import pyomo.environ as pyo
-        from pyomo.common.log import LoggingIntercept
+        task = (self.backend.solver, program, settings, time_limit)
+        if solvers.is_quick(program):
+            return _solve(*task)
+        # Pyomo has no way to stop a solver, so a long solve goes to a process that can be killed.
+        from joblib.externals.loky import BrokenProcessPool
 
-        model = self.model
-        # Some solvers take only whole seconds.
-        limit = {"timelimit": math.ceil(time_limit)} if time_limit < 1e9 else {}
-        with LoggingIntercept(module="pyomo"):
-            try:
-                solver = pyo.SolverFactory(self.backend.solver)
-                if not solver.available(exception_flag=False):
-                    return Solution("failed", message="it is unknown or not installed")
-                results = solver.solve(model, load_solutions=False, options=dict(settings), **limit)
-                ending = results.solver.termination_condition.name
-                status = _STATUS.get(ending, "failed")
-                if status == "infeasible" and len(program.hessian.rows):
-                    status = "unbounded"  # Some solvers say so when stuck, so it is only suspected.
-                if status != "optimal":
-                    return Solution(status, message=f"it ended as '{ending}'")
+        try:
+            found: Solution = _worker().submit(_solve, *task).result()
+        except BaseException as error:
+            _worker().shutdown(kill_workers=True)
+            _worker.cache_clear()
+            if not isinstance(error, BrokenProcessPool):
+                raise
+            return Solution("failed", message="the solver crashed")
+        return found
+
+
+@functools.cache
+def _worker() -> Any:
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    return ProcessPoolExecutor(1, timeout=30, initializer=_start_worker)
+
+
+def _start_worker() -> None:
+    import multiprocessing
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Pyomo makes a lock, which under any other method is reported as leaked after a kill.
+    if "fork" in multiprocessing.get_all_start_methods():
+        multiprocessing.set_start_method("fork", force=True)
+
+
+def _solve(name: str, program: Program, settings: Settings, time_limit: float) -> Solution:
+    import pyomo.environ as pyo
+    from pyomo.common.log import LoggingIntercept
+
+    model = invopt.to_pyomo(program)
+    model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT if settings["duals"] else pyo.Suffix.LOCAL)
+    keywords = {"options": settings["options"]}
+    if time_limit < 1e9:
+        keywords["timelimit"] = math.ceil(time_limit)  # Some solvers take only whole seconds.
+    with LoggingIntercept(module="pyomo"):
+        try:
+            solver = pyo.SolverFactory(name)
+            if not solver.available(exception_flag=False):
+                return Solution("failed", message="it is unknown or not installed")
+            results = solver.solve(model, load_solutions=False, **keywords)
+            ending = results.solver.termination_condition.name
+            if _STATUS.get(ending) == "optimal":
                 model.solutions.load_from(results)
-            except Exception as error:  # Each of Pyomo's interfaces raises its own classes.
-                return Solution("failed", message=" ".join(str(error).split())[:200])
-        # A variable that appears nowhere never reaches the solver.
-        x = np.array([variable.value for variable in model.x.values()], float)
-        x = np.where(x == x, x, np.clip(0.0, program.lower[: len(x)], program.upper[: len(x)]))
-        if not len(model.dual):
-            return Solution(status, x)
-        prices = np.zeros(program.m)
-        prices[list(model.rows)] = [model.dual.get(row, 0.0) for row in model.rows.values()]
-        return Solution(status, x, solvers.with_reduced_costs(program, x, prices))
+                return _read(model, program)
+        except Exception as error:  # Each of Pyomo's interfaces raises its own classes.
+            return Solution("failed", message=" ".join(str(error).split())[:200])
+    if ending == "userInterrupt":
+        raise KeyboardInterrupt
+    if ending == "infeasible" and len(program.hessian.rows):
+        ending = "infeasibleOrUnbounded"  # A local solver says so when stuck, so it is checked.
+    return Solution(_STATUS.get(ending, "failed"), message=f"it ended as '{ending}'")
+
+
+def _read(model: Any, program: Program) -> Solution:
+    # A variable that appears nowhere never reaches the solver.
+    x = np.array([variable.value for variable in model.x.values()], float)
+    x = np.where(x == x, x, np.clip(0.0, program.lower[: len(x)], program.upper[: len(x)]))
+    if not len(model.dual):
+        return Solution("optimal", x)
+    prices = np.zeros(program.m)
+    prices[list(model.rows)] = [model.dual.get(row, 0.0) for row in model.rows.values()]
+    return Solution("optimal", x, solvers.with_reduced_costs(program, x, prices))
 
 
 @invopt.hookimpl

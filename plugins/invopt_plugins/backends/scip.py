@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -60,7 +60,7 @@ class ScipSession(CheckedSession):
         if program.features == {"quadratic"}:
             limits["limits/nodes"] = 100
         own = limits if len(program.hessian.rows) else {}
-        super().__init__([own | {"heuristics": on} for on in (False, True)])
+        super().__init__(program, [own | {"heuristics": on} for on in (False, True)])
 
     def another(self, program: Program) -> ScipSession:
         return ScipSession(program)
@@ -68,7 +68,8 @@ class ScipSession(CheckedSession):
     def load(self, program: Program) -> None:
         import pyscipopt
 
-        self.model = model = pyscipopt.Model()
+        model: Any = pyscipopt.Model()
+        self.model = model
         model.hideOutput()
         lower, upper = (b.clip(-1e20, 1e20).tolist() for b in (program.lower, program.upper))
         kinds = np.full(program.n, "C")
@@ -89,7 +90,7 @@ class ScipSession(CheckedSession):
         for first, second in program.pairs:
             model.addConsSOS1([x[first], x[second]])
         for weight, columns, form in _squares(program.hessian):
-            self._add_square(weight, columns, form, -(program.cost[columns] @ form) / weight)
+            self._add_square(weight, columns, form, -float(program.cost[columns] @ form) / weight)
 
     def _add_square(self, weight: float, columns: Indices, form: Floats, centre: float) -> None:
         """Add `weight (form' x[columns])² / 2` to the objective, through an epigraph."""
@@ -104,20 +105,21 @@ class ScipSession(CheckedSession):
         model.addCons(half * root * root <= above)
         # Without tangents on both sides the first LP may be unbounded, and SCIP then never ends.
         reach = 100 * (1 + abs(centre))
-        for at in (float(centre - reach), float(centre + reach)):
+        for at in (centre - reach, centre + reach):
             if abs(at) < 1e7:
                 model.addCons(2 * half * at * root - half * at * at <= above)
 
     def run(
         self, program: Program, settings: Settings, time_limit: float, start: Solution | None
     ) -> Solution:
-        import pyscipopt
+        from pyscipopt.scip import PY_SCIP_PARAMSETTING
 
-        model, off = self.model, pyscipopt.SCIP_PARAMSETTING.OFF
+        model, off = self.model, PY_SCIP_PARAMSETTING.OFF
         settings = dict(settings)
         if not settings.pop("heuristics"):
             model.setHeuristics(off)
         if not program.features:
+            # An LP's duals survive only where nothing is done to it first.
             model.setPresolve(off)
             model.disablePropagation()
         model.setParams({**_ALWAYS, **settings, "limits/time": min(time_limit, 1e20)})

@@ -23,8 +23,8 @@ class CheckedSession(abc.ABC):
     The settings that last succeeded are tried first.
     """
 
-    def __init__(self, attempts: Sequence[Settings]) -> None:
-        self.attempts = list(attempts)
+    def __init__(self, program: Program, settings: Sequence[Settings]) -> None:
+        self.attempts = [(each, unit) for unit in _units(program) for each in settings]
         self.loaded: Program | None = None
 
     @abc.abstractmethod
@@ -53,34 +53,49 @@ class CheckedSession(abc.ABC):
         if (program.lower > program.upper).any():
             return Solution("infeasible")
         deadline = time.monotonic() + time_limit
-        diagnosed, message = False, ""
-        for index, settings in enumerate(self.attempts):
-            found = self._attempt(program, settings, deadline, start)
+        diagnosed, best = False, Solution("failed")
+        for index, (settings, unit) in enumerate(self.attempts):
+            found, final = self._attempt(program, settings, unit, deadline, start)
+            if final:
+                if found.status == "optimal" and index:
+                    self.attempts.insert(0, self.attempts.pop(index))
+                return found
             if found.status == "unbounded" and not diagnosed:
                 diagnosed = True
                 if verdict := self._diagnose(program, deadline):
                     return Solution(verdict)
-            if found.status in ("optimal", "infeasible", "time-limit"):
-                if found.status == "optimal" and index:
-                    self.attempts.insert(0, self.attempts.pop(index))
-                return found
-            message = found.message or "it reports an unbounded program that has no ray"
+            if best.status != "optimal":
+                best = found
+        if best.status == "optimal":
+            return best
         verdict = None if diagnosed else self._diagnose(program, deadline)
+        message = best.message or "it calls the program unbounded, but no ray confirms that"
         return Solution(verdict) if verdict else Solution("failed", message=message)
 
     def _attempt(
-        self, program: Program, settings: Settings, deadline: float, start: Solution | None
-    ) -> Solution:
-        found = self._call(program, settings, deadline, start)
+        self,
+        program: Program,
+        settings: Settings,
+        unit: float,
+        deadline: float,
+        start: Solution | None,
+    ) -> tuple[Solution, bool]:
+        """Return the solver's answer with x measured in `unit`, and whether that settles it."""
+        found = self._call(_in_units(program, unit), settings, deadline, start)
         if len(program.pairs) or len(program.integer):
-            return found if found.x is None else attrs.evolve(found, x=found.x[: program.n])
+            found = found if found.x is None else attrs.evolve(found, x=found.x[: program.n])
+            return found, found.status not in ("failed", "unbounded")
         if found.x is None or found.status not in ("optimal", "failed"):
-            return Solution(found.status, message=found.message)
+            ended = found.status in ("infeasible", "time-limit")
+            return Solution(found.status, message=found.message), ended
+        if unit != 1:
+            duals = None if found.duals is None else found.duals * unit
+            found = Solution(found.status, found.x * unit, duals, message=found.message)
         refined = invopt.refine(program, found)
         if refined is not found or found.status == "failed":
-            return refined
+            return refined, refined is not found
         wrong = "no duals prove its point" if found.duals is None else invopt.fault(program, found)
-        return Solution("failed", message=wrong) if wrong else found
+        return Solution("failed", message=wrong) if wrong else found, False
 
     def _call(
         self, program: Program, settings: Settings, deadline: float, start: Solution | None
@@ -93,15 +108,17 @@ class CheckedSession(abc.ABC):
             self.load(program)
         left = deadline - time.monotonic()
         found = self.run(program, settings, left, start) if left > 0 else Solution("time-limit")
-        self.loaded = program
+        # Copies, since a caller may change its arrays in place before it asks again.
+        vectors = (program.cost.copy(), program.matrix, program.lower.copy(), program.upper.copy())
+        self.loaded = Program(*vectors, program.hessian)
         return found
 
     def _diagnose(self, program: Program, deadline: float) -> invopt.Status | None:
-        """Prove a program infeasible or unbounded, with programs that can be neither in doubt."""
+        """Prove a program infeasible or unbounded, by a feasible point and a ray."""
 
         def solved(linear: Program) -> Solution:
             session = self.another(linear)
-            return session._attempt(linear, session.attempts[0], deadline, None)
+            return session._attempt(linear, *session.attempts[0], deadline, None)[0]
 
         n = program.n
         point = solved(attrs.evolve(program, cost=np.zeros(n), hessian=Sparse((n, n))))
@@ -112,6 +129,31 @@ class CheckedSession(abc.ABC):
         if ray.status != "optimal" or ray.x is None:
             return "time-limit" if ray.status == "time-limit" else None
         return "unbounded" if rays.cost @ ray.x < -1e-9 else None
+
+
+def _units(program: Program) -> list[float]:
+    """Return the units to try for x: 1 and, for a QP whose numbers are far from that, their size.
+
+    QP solvers have absolute thresholds that no option reaches.
+    """
+    if program.features != {"quadratic"} or not program.hessian.values.any():
+        return [1.0]
+    pulls = program.cost / np.abs(program.hessian.values).max()
+    sizes = np.sort(np.abs(np.concatenate((pulls, program.lower, program.upper))))
+    sizes = sizes[(sizes > 1e-14) & (sizes < math.inf)]
+    if not len(sizes) or 0.1 < (middle := sizes[len(sizes) // 2]) < 10:
+        return [1.0]
+    typical = 2.0 ** round(math.log2(middle))
+    agreed = sizes[len(sizes) // 4] > 1e3 or sizes[3 * len(sizes) // 4] < 1e-2
+    return [typical, 1.0] if agreed else [1.0, typical]
+
+
+def _in_units(program: Program, unit: float) -> Program:
+    """Return the program in x / unit. Its objective shrinks by unit², which keeps the Hessian."""
+    if unit == 1:
+        return program
+    vectors = {name: getattr(program, name) / unit for name in ("cost", "lower", "upper")}
+    return attrs.evolve(program, **vectors, constant=0.0)
 
 
 def _rays(program: Program, x: Floats) -> Program:

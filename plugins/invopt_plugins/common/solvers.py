@@ -107,5 +107,6 @@ def highs_attempts(program: Program) -> list[dict[str, Any]]:
     # The active-set method can cycle, and its default ridge moves the optimum.
     active_set = tight | {"solver": "qpasm", "qp_iteration_limit": 100 + 10 * size}
     attempts = [active_set | {"qp_regularization_value": ridge} for ridge in (0.0, 1e-7)]
-    interior = {"solver": "hipo", "ipm_iteration_limit": 300}
+    # With normal equations, HiGHS 1.16.1 can crash the process on a QP that has no effective row.
+    interior = {"solver": "hipo", "hipo_system": "augmented", "ipm_iteration_limit": 300}
     return [*attempts, interior] if size <= SMALL else [interior, *attempts]
