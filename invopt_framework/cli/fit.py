@@ -138,7 +138,10 @@ def _write(
     if out:
         write_text(out, json_text(summary))
     if trace:
-        write_table(_trace_columns(result), trace)
+        columns = _trace_columns(result)
+        # A rerun that skipped every row must not wipe out the trace of the run that learned them.
+        if len(columns["t"]) or not Path(trace).exists():
+            write_table(columns, trace)
     if report and isinstance(result, Estimate):
         result.report(report)
 

@@ -95,12 +95,14 @@ def validate(estimate: Estimate, seen: Observations, unseen: Observations) -> Va
 
 
 def worst_rows(estimate: Estimate, most: int = 5) -> tuple[WorstRow, ...]:
-    """Return the fitted rows with the largest losses, worst first."""
+    """Return the fitted rows with the largest losses, worst first, and none that fits exactly."""
     if estimate.data is None or estimate.losses is None:
         return ()
     # NaN sorts last, so a row with no optimum displaces none that has a loss.
     order = np.argsort(-estimate.losses, kind="stable")[:most]
-    rows = estimate.data[order[estimate.losses[order] > 0]]
+    rounding = 1e-18 * np.nansum(estimate.data.values[order] ** 2, axis=1) + 1e-24
+    order = order[estimate.losses[order] > rounding]
+    rows = estimate.data[order]
     if not len(rows):
         return ()
     forward = estimate.context.forward(rows)

@@ -16,7 +16,13 @@ R = TypeVar("R")
 
 MOST_JOBS = 1024
 _CONNECT_SECONDS = 10
-_DIED = object()
+
+
+class _Lost(SolveError):
+    """Stands for the result of an item that no worker could finish."""
+
+
+_DIED = "the worker process died, from a lack of memory or a solver's crash"
 
 
 def spread(
@@ -33,7 +39,7 @@ def spread(
     `jobs` is the number of processes, or -1 for one on each core. `scheduler` is the address of a
     Dask scheduler, or a client, and takes their place. Each call gets one BLAS thread, so that
     its rounding is the same wherever it runs. Work that dies with its worker is run again; an item
-    that keeps killing workers raises an error, or else gets what `lost` makes of that error.
+    that no worker can finish raises an error, or else gets what `lost` makes of that error.
     """
     work, jobs = dict(enumerate(items)), job_count(jobs)
     if scheduler is not None:
@@ -44,11 +50,10 @@ def spread(
         outcomes = _here(function, work)
     results = {}
     for place, result in outcomes:
-        if result is _DIED:
-            error = SolveError("the worker process died, from a lack of memory or a solver's crash")
+        if isinstance(result, _Lost):
             if lost is None:
-                raise error
-            result = lost(error)
+                raise result
+            result = lost(result)
         results[place] = result
         if progress is not None:
             progress(len(results), len(work))
@@ -109,7 +114,7 @@ def _on_processes(
                 suspects = 2 * jobs
                 continue
             del pending[places[0]]
-            yield places[0], _DIED
+            yield places[0], _Lost(_DIED)
         suspects = max(suspects - 1, 0)
 
 
@@ -145,8 +150,11 @@ def _on_cluster(
         }
         for future in dask.as_completed(places, loop=client.loop):
             try:
-                yield places[future], future.result()
+                result = future.result()
             except dask.KilledWorker:
-                yield places[future], _DIED
-            except (CancelledError, OSError) as error:
-                raise SolveError(f"the Dask cluster stopped answering: {error}") from None
+                result = _Lost(_DIED)
+            except (CancelledError, dask.comm.CommClosedError):
+                result = _Lost("the Dask scheduler stopped answering")
+            yield places.pop(future), result
+            # The cluster would otherwise keep the result, and compute it again if it were lost.
+            future.release()

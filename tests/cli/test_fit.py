@@ -88,6 +88,12 @@ def test_trace_keeps_an_unknown_that_is_named_like_a_column():
     assert (last["t"], float(last["theta[t]"])) == ("30", theta["t"])
 
 
+def test_a_rerun_with_nothing_to_learn_keeps_the_trace():
+    for _ in range(2):
+        fit("--state", "s.json", "--trace", "t.csv")
+        assert len(table("t.csv")) == 30
+
+
 def test_a_warm_start_makes_the_first_loss_small():
     Path("past.csv").write_text(csv_text(small_data(20, seed=1)))
     fit("--learner", "implicit", "--trace", "cold.csv")

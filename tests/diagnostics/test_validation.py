@@ -90,3 +90,4 @@ def test_the_worst_rows_are_the_spoiled_ones():
     assert first.observed == data["x2"][30]
     assert first.predicted == pytest.approx(estimate.theta["b"] + data["u2"][30])
     assert estimate.validation is None
+    assert not invopt.fit(MODEL, small_data(9, noise=0)).worst_rows
