@@ -82,7 +82,7 @@ def _converted(value: Any, hint: Any) -> Any:
     if origin in (Union, types.UnionType):
         if value is None and type(None) in arguments:
             return None
-        for member in (m for m in arguments if m is not type(None)):
+        for member in [m for m in arguments if m is not types.NoneType]:
             try:
                 return _converted(value, member)
             except (TypeError, ValueError):
@@ -97,7 +97,8 @@ def _converted(value: Any, hint: Any) -> Any:
         if math.isnan(number) or (hint is int and not number.is_integer()):
             raise ValueError
         # A float would round a long seed.
-        return int(str(value)) if hint is int and str(value).isdecimal() else hint(number)
+        exact = hint is int and re.fullmatch(r"[+-]?\d+", str(value))
+        return int(str(value)) if exact else hint(number)
     if hint is bool:
         return ("false", "true", "no", "yes", "0", "1").index(str(value).lower()) % 2 == 1
     if hint is Path or isinstance(hint, enum.EnumType):

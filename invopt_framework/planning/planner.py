@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from invopt_framework.arrays import Sparse
 from invopt_framework.contracts import Form, Refusal, Suits, Task
-from invopt_framework.errors import InputError, InvoptError, PlanningError, listed
+from invopt_framework.errors import InputError, InvoptError, PlanningError
 from invopt_framework.planning.candidates import KINDS as KINDS
 from invopt_framework.planning.candidates import Candidates
 from invopt_framework.planning.plan import UNUSED, Choice, Plan
@@ -199,18 +200,24 @@ class _Planner:
         if not self.refusals:
             return PlanningError("no installed components can fit this model; see `invopt plugins`")
         error = max(self.refusals, key=lambda entry: entry[0])[1]
-        known = self.candidates.registry.components
-        remedies = [
-            f"--{kind} {listed(names).replace(', ', ' or ')}"
-            for kind in (self.wanted or KINDS[:1])
-            if (names := [n for n in known[kind] if self._works(kind, n)])
-        ]
-        if not remedies or isinstance(error, InputError):
+        if isinstance(error, InputError) or not (remedies := self._remedies()):
             return error
         return PlanningError(f"{str(error).rstrip('.')}. What can run: {'; or '.join(remedies)}")
 
-    def _works(self, kind: str, name: str) -> bool:
-        other = Candidates(self.candidates.registry, {**self.wanted, kind: name}, {})
+    def _remedies(self) -> list[str]:
+        """Return each change of one choice that gives a plan, or else of all of them."""
+        remedies = []
+        for kind in self.wanted or KINDS[:1]:
+            known = self.candidates.registry.components[kind]
+            names = [name for name in known if self._works({kind: name})]
+            if names or self._works({kind: "auto"}):
+                remedies.append(f"--{kind} {' or '.join(names) or 'auto'}")
+        if not remedies and self._works(dict.fromkeys(self.wanted, "auto")):
+            return [" ".join(f"--{kind} auto" for kind in self.wanted)]
+        return remedies
+
+    def _works(self, changes: Mapping[str, str]) -> bool:
+        other = Candidates(self.candidates.registry, {**self.wanted, **changes}, {})
         try:
             return _Planner(other, self.task.model, self.task.rows).best() is not None
         except InvoptError:
@@ -232,7 +239,7 @@ def _verdict(component: Any, task: Task) -> Suits:
 def _try_priority(backend: Any) -> None:
     """Raise now what a broken `priority` would raise in the middle of everybody's fit."""
     priority = backend.priority(Program(np.ones(1), Sparse((0, 1)), np.zeros(1), np.ones(1)))
-    if not isinstance(priority, int | float | None):
+    if not isinstance(priority, numbers.Real | None):
         raise PlanningError(f"`priority` gave {priority!r:.80}, not a number or None")
 
 

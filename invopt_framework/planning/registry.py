@@ -69,8 +69,8 @@ class Registry:
 
         registry, manager = cls(), _manager()
         points = entry_points(group=hookspecs.PROJECT)
-        names = {dist: dist.name for dist in {point.dist for point in points} if dist}
-        owned = [(names.get(point.dist) or "unknown", point) for point in points]
+        names = {dist: dist.name if dist else None for dist in {point.dist for point in points}}
+        owned = [(names[point.dist] or "unknown", point) for point in points]
         for owner, point in sorted(owned, key=lambda p: (p[0] != DISTRIBUTION, p[0], p[1].name)):
             registry._add(manager, point.load, f"{owner} ({point.value})", point.name)
         return registry

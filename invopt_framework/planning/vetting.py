@@ -11,7 +11,7 @@ from invopt_framework.errors import InvoptError, listed
 FORMS: tuple[Form, ...] = get_args(Form)
 FEATURES = ("quadratic", "integer", "pairs")
 
-_METHODS = {
+_METHODS: dict[str, list[tuple[str, ...]]] = {
     "model": [("problem",)],
     "loss": [(form,) for form in FORMS],
     "reformulation": [("encode",)],

@@ -1,9 +1,4 @@
-"""Conformance checks for plugin authors. They follow from what a component claims.
-
-@pytest.mark.parametrize("check", checks("backend", "clarabel"), ids=str)
-def test_conforms(check):
-    check()
-"""
+"""Conformance checks for plugin authors. They follow from what a component claims."""
 
 from __future__ import annotations
 

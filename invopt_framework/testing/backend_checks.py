@@ -8,6 +8,7 @@ import ctypes
 import functools
 import itertools
 import math
+import numbers
 import os
 import sys
 import tempfile
@@ -41,6 +42,8 @@ def suite(backend: Any) -> Suite:
     yield "re-solve after a change", _resolve
     yield "no stale values", _no_stale_values
     yield "inputs unchanged", _inputs_unchanged
+    if hasattr(backend, "priority"):
+        yield "priority is a number or None", _priority
 
 
 def _claimed(backend: Any) -> list[tuple[str, ...]]:
@@ -156,6 +159,12 @@ def _inputs_unchanged(subject: Subject) -> None:
         program, original = programs.known(features).program, programs.known(features).program
         _solve(subject.component.open(program), program)
         expect(repr(program) == repr(original), f"{_title(features)}: the program was changed")
+
+
+def _priority(subject: Subject) -> None:
+    for features in _claimed(subject.component):
+        priority = subject.component.priority(programs.known(features).program)
+        expect(isinstance(priority, numbers.Real | None), f"it gave {priority!r:.80}")
 
 
 def _silence(subject: Subject) -> None:

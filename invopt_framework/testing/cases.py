@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from unittest import SkipTest
 
@@ -11,7 +12,7 @@ import attrs
 import numpy as np
 
 from invopt_framework.arrays import Floats
-from invopt_framework.contracts import Form
+from invopt_framework.contracts import Form, Refusal, Suits, Task
 from invopt_framework.errors import InvoptError, PlanningError
 from invopt_framework.fitting.context import Context
 from invopt_framework.planning.planner import make_plan, plan_backends
@@ -20,7 +21,7 @@ from invopt_framework.problem.observations import Observations
 from invopt_framework.problem.statement import Problem
 from invopt_framework.solving.forward import Forward
 from invopt_framework.solving.solver import Solver
-from invopt_framework.testing.core import Nonconformance, Subject, Test
+from invopt_framework.testing.core import Nonconformance, Subject, Suite, Test, expect
 
 
 @attrs.frozen(eq=False)
@@ -112,6 +113,19 @@ def on_each(test: Callable[[Subject, Case], None], *groups: Iterable[Case]) -> T
         raise SkipTest(f"it takes none of the test problems: {refusals[0]}")
 
     return run
+
+
+def verdicts(component: Any, forms: Sequence[Form | None]) -> Suite:
+    """Yield the check of `suits`, whose faults planning would pass over as refusals."""
+
+    def test(subject: Subject) -> None:
+        for case, rows, form in itertools.product(ALL, (10, None), forms):
+            verdict = component.suits(Task(case.model, rows, frozenset({subject.kind}), form))
+            complaint = f"on {case.name} it gave {verdict!r:.80}, not invopt.Suits or Refusal"
+            expect(isinstance(verdict, Suits | Refusal), complaint)
+
+    if hasattr(component, "suits"):
+        yield "suits gives a verdict", test
 
 
 @attrs.frozen

@@ -9,6 +9,7 @@ from unittest import SkipTest
 import attrs
 import numpy as np
 
+from invopt_framework.errors import InvoptError
 from invopt_framework.planning.registry import Registry
 from invopt_framework.planning.vetting import described, missing
 
@@ -57,7 +58,10 @@ class Check:
         # A forward model is still a class here.
         if subject.kind != "model" and (reason := missing(subject.component)):
             raise SkipTest(f"{subject.name} cannot run: {reason}")
-        self._test(subject)
+        try:
+            self._test(subject)
+        except InvoptError as error:
+            raise Nonconformance(str(error)) from error
 
     def outcome(self) -> Outcome:
         """Run the check, and raise nothing."""

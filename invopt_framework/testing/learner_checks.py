@@ -26,6 +26,7 @@ _Run = Callable[[Subject, Case, Observations], list[Floats]]
 
 def suite(learner: Any) -> Suite:
     """Yield the checks for a batch learner, an online one, or one that is both."""
+    yield from cases.verdicts(learner, [None])
     batch, online = hasattr(learner, "fit"), hasattr(learner, "update")
     ways: list[tuple[str, _Run, int]] = [("", _all_at_once, 8)] if batch else []
     ways += [(", online" if batch else "", _one_by_one, 200)] if online else []

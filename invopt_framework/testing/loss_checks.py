@@ -24,6 +24,7 @@ _STEP = 1e-6
 def suite(loss: Any) -> Suite:
     """Yield the checks that go with the forms that the loss offers."""
     forms = [form for form in FORMS if hasattr(loss, form)]
+    yield from cases.verdicts(loss, forms)
     for first, second in itertools.combinations(forms, 2):
         yield f"{first} and {second} agree", on_each(functools.partial(_agree, first, second), ALL)
     if "residuals" in forms:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
 from invopt_framework.arrays import Floats, Sparse
 from invopt_framework.solving.encoding import joined
@@ -19,10 +20,10 @@ class Solved:
     """A program and its only optimum."""
 
     program: Program
-    x: Floats = attrs.field(converter=lambda x: np.array(x, float))
+    x: Floats
 
 
-def _program(cost: list[float], rows: list[list[float]], *bounds: tuple[float, float]) -> Program:
+def _program(cost: list[float], rows: ArrayLike, *bounds: tuple[float, float]) -> Program:
     lower, upper = np.array(bounds, float).T.copy()
     return Program(np.array(cost, float), Sparse.of(rows), lower, upper)
 
@@ -37,27 +38,29 @@ def _linear() -> Solved:
     # Each entry comes in two halves, which a backend must add up.
     half = program.matrix.scaled(0.5)
     matrix = Sparse.assemble(half.shape, (0, 0, half), (0, 0, half))
-    return Solved(attrs.evolve(program, matrix=matrix), [1, 3, -2, 2, -1])
+    return Solved(attrs.evolve(program, matrix=matrix), np.array([1, 3, -2, 2, -1], float))
 
 
 def _quadratic() -> Solved:
     """A Hessian that is singular, and not diagonal."""
     program = _program([-6, -6, 1], [[0, -1, 1]], (-INF, 2), (-INF, INF), (-INF, INF), (0, INF))
     hessian = Sparse.of([[2, 1, 0], [1, 2, 0], [0, 0, 0]])
-    return Solved(attrs.evolve(program, hessian=hessian), [2, 1.5, 1.5])
+    return Solved(attrs.evolve(program, hessian=hessian), np.array([2, 1.5, 1.5], float))
 
 
 def _integer() -> Solved:
     """Integers that are not binary, and that rounding the relaxation does not find."""
     rows = [[6.0, 4, 0], [1, 2, 0], [0, 0, 2]]
     program = _program([-5, -4, 1], rows, (0, 9), (0, 9), (-9, 9), (-INF, 24), (-INF, 6), (-5, INF))
-    return Solved(attrs.evolve(program, integer=np.arange(3)), [4, 0, -2])
+    return Solved(attrs.evolve(program, integer=np.arange(3)), np.array([4, 0, -2], float))
 
 
 def _pairs() -> Solved:
     """A variable paired with a row, both with lower bounds of 1; and two paired variables."""
     program = _program([-1, -2, -1, -1], [[0, 2, 0, 0]], (1, 4), (0, 3), (0, 5), (0, 2), (1, INF))
-    return Solved(attrs.evolve(program, pairs=np.array([[0, 4], [2, 3]])), [1, 3, 5, 0])
+    return Solved(
+        attrs.evolve(program, pairs=np.array([[0, 4], [2, 3]])), np.array([1, 3, 5, 0], float)
+    )
 
 
 def known(features: Collection[str]) -> Solved:

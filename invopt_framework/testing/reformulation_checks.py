@@ -11,6 +11,7 @@ import numpy as np
 from invopt_framework.arrays import Floats, Sparse
 from invopt_framework.fitting.context import Context
 from invopt_framework.fitting.region import with_distance
+from invopt_framework.planning.vetting import FORMS
 from invopt_framework.problem.observations import Observations
 from invopt_framework.solving.encoding import Encoding
 from invopt_framework.solving.program import Program, Quadratic
@@ -24,6 +25,7 @@ _P = 2
 
 def suite(reformulation: Any) -> Suite:
     """Yield the checks that go with what the reformulation supplies."""
+    yield from cases.verdicts(reformulation, FORMS)
     yield "features as declared", on_each(_features, CONTINUOUS)
     if reformulation.supplies == "optimality":
         yield "admits the optimal decisions", on_each(_admits, CONTINUOUS)

@@ -1,0 +1,1 @@
+"""Five plugins for invopt-framework, one for each hook."""

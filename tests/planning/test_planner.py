@@ -1,0 +1,198 @@
+import re
+import types
+
+import attrs
+import pytest
+
+import invopt_framework as invopt
+from invopt_framework import InputError, PlanningError
+from invopt_framework.planning.planner import make_plan, plan_backends
+
+KEYS = {"variables": ["x"], "c": ["u - a"], "lower": 0, "upper": 3, "unknowns": {"a": (0, 9)}}
+QP = invopt.make_model("qp", Q=[1], **KEYS)
+INTEGER = invopt.make_model("lp", integer=["x"], **KEYS)
+DATA = {"u": [1, 2, 3], "x": [2.9, 2.2, 0.9]}
+
+
+def plan(model=QP, rows=10, plugins=None, **given):
+    wanted = {k: given.pop(k, None) for k in ("learner", "loss", "reformulation", "backend")}
+    return make_plan(model, rows, wanted, given, plugins)
+
+
+def names(made):
+    return [choice.name for choice in made.choices.values()]
+
+
+def plugin(hook, **factories):
+    @invopt.hookimpl
+    def components():
+        return [invopt.Component(name, factory) for name, factory in factories.items()]
+
+    return types.SimpleNamespace(**{hook: components})
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, ["batch", "squared", "kkt"]),
+        ({"rows": None}, ["newton", "squared", "kkt"]),
+        ({"rate": 5}, ["implicit", "squared", "kkt"]),
+        ({"reformulation": "kkt-bigm"}, ["implicit", "squared", "kkt-bigm"]),
+        ({"loss": "kkt-residual"}, ["batch", "kkt-residual", "duality"]),
+        ({"learner": "gradient"}, ["gradient", "fenchel-young", "none"]),
+        ({"model": INTEGER}, ["batch", "squared", "none"]),
+    ],
+)
+def test_auto_fills_in_around_what_is_given(given, expected):
+    assert names(plan(**given)) == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "reason"),
+    [
+        (
+            {"backend": "daqp", "reformulation": "kkt-bigm"},
+            "daqp cannot solve programs with integer",
+        ),
+        ({"model": INTEGER, "reformulation": "kkt"}, "the model has integer variables"),
+        ({"model": INTEGER, "learner": "implicit"}, "the model has integer variables"),
+        ({"rows": None, "learner": "batch"}, "needs all the rows at once"),
+        ({"learner": "gradient", "loss": "squared"}, "needs a convex value and gradient"),
+        ({"loss": "kkt-residual", "reformulation": "kkt"}, "supplies duality"),
+    ],
+)
+def test_a_refusal_gives_its_reason_and_remedies_that_work(given, reason):
+    with pytest.raises(PlanningError, match=reason) as caught:
+        plan(**given)
+    remedies = re.findall(r"--(\w+) ([^;]+)", str(caught.value).partition("What can run")[2])
+    assert remedies
+    for kind, choices in remedies:
+        for name in choices.split(" or "):
+            made = plan(**given | {kind: name})
+            assert name in ("auto", *names(made), *made.backends)
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"learner": "implict"}, "did you mean 'implicit'"),
+        ({"raet": 5}, "did you mean 'rate'"),
+        ({"rate": "fast"}, "implicit.rate must be a number.*, not 'fast'"),
+        ({"rate": -1}, "rate must be a finite number above zero"),
+        ({"time_limit": 0}, "time_limit must be a finite number above zero"),
+        ({"learner": "batch", "rate": 5}, "'rate' belongs to learner implicit"),
+        ({"learner": "gradient", "method": "x"}, "'projected' or 'multiplicative'"),
+        ({"loss": 3}, "cannot be the loss"),
+    ],
+)
+def test_a_mistake_in_the_call_is_named(given, words):
+    with pytest.raises(InputError, match=words):
+        plan(**given)
+
+
+@attrs.frozen
+class Mine:
+    rate: float = 1.0
+
+    requires = "optimality"
+
+    def residuals(self, context, residuals):
+        return abs(residuals).sum(axis=1), 1.0
+
+    def terms(self, context, encoding, values):
+        return encoding.program
+
+
+def test_an_option_that_two_share_needs_its_owners_name():
+    given = {"plugins": [plugin("invopt_losses", mine=Mine)], "learner": "implicit", "loss": "mine"}
+    with pytest.raises(InputError, match=r"write implicit\.rate or mine\.rate"):
+        plan(**given, rate=2)
+    made = plan(**given, **{"mine.rate": "2"})
+    assert (made.loss.component.rate, made.learner.component.rate) == (2, 1)
+
+
+@pytest.mark.parametrize("given", [Mine, Mine(3)])
+def test_a_class_or_an_object_takes_options(given):
+    assert plan(loss=given, **{"Mine.rate": 4}).loss.component == Mine(4)
+
+
+class Solverless:
+    solves = ({"quadratic", "integer", "pairs"},)
+
+    def open(self, program):
+        raise AssertionError("nobody asked for this backend")
+
+
+def test_a_third_party_appears_in_the_remedies():
+    extra = [plugin("invopt_backends", Theirs=Solverless)]
+    with pytest.raises(PlanningError, match="or Theirs"):
+        plan(backend="daqp", reformulation="kkt-bigm", plugins=extra)
+    assert list(plan_backends(QP, "Theirs", {}, extra)) == ["Theirs"]
+
+
+def fail(*_):
+    raise RuntimeError("out of order")
+
+
+def eager(self, task):
+    return invopt.Suits(1000)
+
+
+@attrs.frozen(kw_only=True)
+class Demanding(Mine):
+    key: str
+    suits = eager
+
+
+LOSSES = {
+    "raises": (type("L", (Mine,), {"suits": fail}), PlanningError, "RuntimeError: out of order"),
+    "lost": (type("L", (Mine,), {"suits": eager, "missing": fail}), PlanningError, "out of order"),
+    "absent": (
+        type("L", (Mine,), {"suits": eager, "missing": lambda _: "buy it"}),
+        PlanningError,
+        "buy it",
+    ),
+    "rubbish": (type("L", (Mine,), {"suits": lambda *_: True}), PlanningError, "gave True"),
+    "demanding": (Demanding, InputError, "add --set key=VALUE"),
+}
+UNINVITED = [
+    plugin("invopt_losses", plain=Mine, **{name: entry[0] for name, entry in LOSSES.items()}),
+    plugin("invopt_losses", modest=type("L", (Mine,), {"suits": lambda *_: invopt.Suits()})),
+    plugin(
+        "invopt_backends",
+        plain=Solverless,
+        raises=type("B", (Solverless,), {"priority": fail}),
+        rubbish=type("B", (Solverless,), {"priority": lambda *_: "high"}),
+        lost=type("B", (Solverless,), {"priority": lambda *_: 1000, "missing": fail}),
+    ),
+]
+
+
+@pytest.mark.parametrize("given", [{}, {"rate": 5}, {"learner": "newton"}])
+def test_installing_plugins_changes_no_result(given):
+    before, after = (invopt.fit(QP, DATA, plugins=more, **given) for more in (None, UNINVITED))
+    assert (after.theta, after.plan) == (before.theta, before.plan)
+
+
+def test_a_broken_plugin_hides_no_other_reason():
+    with pytest.raises(InputError, match="'rate' belongs to learner implicit"):
+        plan(learner="batch", loss="squared", rate=5, plugins=UNINVITED)
+    with pytest.raises(PlanningError, match="the model has integer variables"):
+        plan(INTEGER, learner="implicit", plugins=UNINVITED)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_broken_component_that_is_asked_for_says_why(name):
+    _, error, words = LOSSES[name]
+    with pytest.raises(error, match=words):
+        plan(loss=name, plugins=UNINVITED)
+
+
+def test_a_priority_wins_auto():
+    extra = [plugin("invopt_losses", keen=type("L", (Mine,), {"suits": eager}))]
+    assert plan(plugins=extra).loss.name == "keen"
+
+
+def test_where_no_single_change_works_all_are_advised():
+    with pytest.raises(PlanningError, match=r"What can run: --learner auto --reformulation auto$"):
+        plan(INTEGER, learner="implicit", reformulation="kkt")
