@@ -1,0 +1,1 @@
+"""Simulated experiments with known answers, which a plugin supplies as data."""
