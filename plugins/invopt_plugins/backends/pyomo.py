@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import math
-import signal
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -93,33 +92,9 @@ class PyomoSession(CheckedSession):
         if solvers.is_quick(program):
             return _solve(*task)
         # Pyomo has no way to stop a solver, so a long solve goes to a process that can be killed.
-        from joblib.externals.loky import BrokenProcessPool
+        from invopt_plugins.common.worker import in_worker
 
-        try:
-            found: Solution = _worker().submit(_solve, *task).result()
-        except BaseException as error:
-            _worker().shutdown(kill_workers=True)
-            _worker.cache_clear()
-            if not isinstance(error, BrokenProcessPool):
-                raise
-            return Solution("failed", message="the solver crashed")
-        return found
-
-
-@functools.cache
-def _worker() -> Any:
-    from joblib.externals.loky import ProcessPoolExecutor
-
-    return ProcessPoolExecutor(1, timeout=30, initializer=_start_worker)
-
-
-def _start_worker() -> None:
-    import multiprocessing
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Pyomo makes a lock, which under any other method is reported as leaked after a kill.
-    if "fork" in multiprocessing.get_all_start_methods():
-        multiprocessing.set_start_method("fork", force=True)
+        return in_worker(_solve, *task) or Solution("failed", message="the solver crashed")
 
 
 def _solve(name: str, program: Program, settings: Settings, time_limit: float) -> Solution:

@@ -82,15 +82,15 @@ class CheckedSession(abc.ABC):
     ) -> tuple[Solution, bool]:
         """Return the solver's answer with x measured in `unit`, and whether that settles it."""
         found = self._call(_in_units(program, unit), settings, deadline, start)
+        if unit != 1:
+            x, duals = (None if part is None else part * unit for part in (found.x, found.duals))
+            found = Solution(found.status, x, duals, found.bound * unit**2, found.message)
         if len(program.pairs) or len(program.integer):
             found = found if found.x is None else attrs.evolve(found, x=found.x[: program.n])
             return found, found.status not in ("failed", "unbounded")
         if found.x is None or found.status not in ("optimal", "failed"):
             ended = found.status in ("infeasible", "time-limit")
             return Solution(found.status, message=found.message), ended
-        if unit != 1:
-            duals = None if found.duals is None else found.duals * unit
-            found = Solution(found.status, found.x * unit, duals, message=found.message)
         refined = invopt.refine(program, found)
         if refined is not found or found.status == "failed":
             return refined, refined is not found
@@ -134,18 +134,22 @@ class CheckedSession(abc.ABC):
 def _units(program: Program) -> list[float]:
     """Return the units to try for x: 1 and, for a QP whose numbers are far from that, their size.
 
-    QP solvers have absolute thresholds that no option reaches.
+    Solvers have absolute thresholds that no option reaches. Integers keep their own unit.
     """
-    if program.features != {"quadratic"} or not program.hessian.values.any():
+    if len(program.integer) or not program.hessian.values.any():
         return [1.0]
     pulls = program.cost / np.abs(program.hessian.values).max()
     sizes = np.sort(np.abs(np.concatenate((pulls, program.lower, program.upper))))
-    sizes = sizes[(sizes > 1e-14) & (sizes < math.inf)]
-    if not len(sizes) or 0.1 < (middle := sizes[len(sizes) // 2]) < 10:
+    sizes = sizes[sizes < math.inf]
+    sizes = sizes[sizes > 1e-10 * min(sizes[-1], 1.0)]
+    if not len(sizes):
         return [1.0]
+    low, middle, high = (sizes[len(sizes) * quarter // 4] for quarter in (1, 2, 3))
     typical = 2.0 ** round(math.log2(middle))
-    agreed = sizes[len(sizes) // 4] > 1e3 or sizes[3 * len(sizes) // 4] < 1e-2
-    return [typical, 1.0] if agreed else [1.0, typical]
+    if low > 30 or high < 0.1:
+        # Wide bounds say little of x, and too large a unit loses digits.
+        return [min(typical, 2.0 ** round(math.log2(low * 4))), 1.0]
+    return [1.0] if 0.1 < middle < 10 else [1.0, typical]
 
 
 def _in_units(program: Program, unit: float) -> Program:
@@ -153,7 +157,7 @@ def _in_units(program: Program, unit: float) -> Program:
     if unit == 1:
         return program
     vectors = {name: getattr(program, name) / unit for name in ("cost", "lower", "upper")}
-    return attrs.evolve(program, **vectors, constant=0.0)
+    return attrs.evolve(program, **vectors, constant=program.constant / unit**2)
 
 
 def _rays(program: Program, x: Floats) -> Program:

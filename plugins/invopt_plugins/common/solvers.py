@@ -36,7 +36,7 @@ def interruptible(work: Callable[[], _T], stop: Callable[[], object]) -> _T:
     thread = threading.Thread(target=perform, daemon=True)
     try:
         thread.start()
-        # Windows does not interrupt a wait that has no timeout.
+        # Ctrl-C does not always break into a wait that has no timeout.
         while thread.is_alive():
             thread.join(0.2)
     except BaseException:

@@ -166,6 +166,17 @@ def test_pairs_of_rows_and_shifted_variables(backend):
     assert solve(backend, problem).bound == pytest.approx(2, abs=1e-6)
 
 
+@pytest.mark.parametrize("unit", [1e-5, 1e4])
+def test_a_search_over_pairs_finds_the_same_pattern_in_any_unit(backend, unit):
+    natively(backend, "pairs")
+    # Of each pair, the member with the larger target is kept.
+    targets = np.random.default_rng(0).uniform(1, 2, (5, 2))
+    pairs = np.arange(10).reshape(5, 2)
+    problem = program(-unit * targets.ravel(), [POSITIVE] * 10, hessian=np.eye(10), pairs=pairs)
+    x = invopt.Solver({"backend": backend}).solve(problem).x / unit
+    assert x.reshape(5, 2) == pytest.approx(targets * (targets.max(axis=1) == targets.T).T)
+
+
 def test_a_large_m_does_not_leak(backend):
     rows, sides = [[1, 0, -1e7], [0, 1, 1e7]], [(-INF, 0), (-INF, 1e7)]
     bounds, hessian = [POSITIVE, POSITIVE, UNIT], np.diag([1, 1, 0])
