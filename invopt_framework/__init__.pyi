@@ -86,3 +86,6 @@ from .solving.ties import distances as distances
 from .solving.ties import squared_distance as squared_distance
 from .solving.sensitivity import derivatives as derivatives
 from .solving.sensitivity import stationarity_derivative as stationarity_derivative
+from .files.text import decoded as decoded
+from .contracts import Form as Form
+from .contracts import Supply as Supply

@@ -121,3 +121,28 @@ FAMILIES: dict[str, Callable[..., Family]] = {
     "consumer, 40 goods": lambda seed: consumer(seed, 40),
 }
 """The six families on which exact updates are timed."""
+
+
+def dispatch(seed, n=20):
+    """Plants with unknown costs meet a demand; their capacities vary."""
+    rng = np.random.default_rng(seed)
+    truth = _named("c", rng.uniform(10, 90, n))
+    keys = {"c": list(truth), "A": [[1] * n], "b": [f"{n} * (d - 1)"], "relations": "=="}
+    return _family(rng, (1, 2), truth, (0, 100), "lp", lower=0, upper=names("u", n), **keys)
+
+
+def large_lp(seed, n=10_000, unknown=100, kind="lp"):
+    """A sparse covering problem with n / 2 rows. Each variable's cost has one of a few rates."""
+    import scipy.sparse
+
+    rng = np.random.default_rng(seed)
+    m = n // 2
+    rows = np.repeat(np.arange(m), 4)
+    columns = (2 * rows + rng.integers(-20, 20, 4 * m)) % n
+    matrix = scipy.sparse.csr_array((rng.uniform(0.5, 1.5, 4 * m), (rows, columns)), (m, n))
+    truth = _named("c", rng.uniform(1, 5, unknown))
+    c = [f"{rng.uniform(0, 1):.6f} + c{rng.integers(unknown) + 1}" for _ in range(n)]
+    b = [f"{rng.uniform(0.5, 1.5):.6f} * d{rng.integers(10) + 1}" for _ in range(m)]
+    keys = {"c": c, "A": matrix, "b": b, "lower": 0}
+    keys |= {"Q": rng.uniform(1, 3, n)} if kind == "qp" else {}
+    return _family(rng, (1, 3), truth, (1, 5), kind, **keys)

@@ -16,20 +16,24 @@ def descend(
     misfit: Misfit,
     score: Score,
     region: Region | None = None,
-    steps: int = 50,
+    steps: int = 60,
     tolerance: float = 1e-8,
 ) -> Score:
     """Go downhill from a score, until a step would gain less than `tolerance` of the value.
 
-    Damping is relative to the Hessian's diagonal, so the path does not depend on any units.
+    It tries at most about `steps` points. Damping is relative to the Hessian's diagonal, so the path does not depend on any units.
     An unknown that moves no prediction stays where it is, unless a relation drags it.
     """
     region = region or misfit.context.region
     pull = misfit.pull
     lasso = (pull.centre, pull.lasso) if pull is not None and pull.lasso.any() else None
-    damping, slow = _LEAST_DAMPING, 0
+    damping, slow, last = _LEAST_DAMPING, 0, misfit.forward.passes + steps
+    model_of = None
     for _ in range(steps):
-        hessian, slope = misfit.linearised(score)
+        if misfit.forward.passes >= last:
+            break
+        if model_of is not score:
+            model_of, (hessian, slope) = score, misfit.linearised(score)
         if not (slope.any() or lasso):
             break
         metric = _metric(hessian, region, score.theta)
@@ -49,7 +53,7 @@ def descend(
         if trial is None:
             if damping >= 0.1:
                 break
-            damping = 0.1 if damping > 1e-4 else 1e-3
+            damping = 0.1
             continue
         damping = max(damping / 10, _LEAST_DAMPING) if share == 1 else damping
         slow = 0 if trial.beats(score, 100 * tolerance) else slow + 1
@@ -73,7 +77,7 @@ def _along(
     misfit: Misfit, score: Score, step: Floats, region: Region
 ) -> tuple[Score | None, float]:
     """Return the first of ever shorter steps that improves the score, and its share."""
-    for share in (1.0, 0.4, 0.1, 0.02):
+    for share in (1.0, 0.3, 0.05):
         trial = misfit(region.clip(score.theta + share * step))
         if trial < score:
             return trial, share

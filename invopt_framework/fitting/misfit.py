@@ -12,7 +12,7 @@ from invopt_framework.arrays import Floats, Mask
 from invopt_framework.problem.observations import Observations
 from invopt_framework.solving.decisions import Decisions
 from invopt_framework.solving.forward import Forward
-from invopt_framework.solving.sensitivity import jacobians
+from invopt_framework.solving.sensitivity import has_slopes, jacobians
 
 if TYPE_CHECKING:
     from invopt_framework.fitting.context import Context
@@ -150,7 +150,9 @@ class Misfit:
         count = len(score.theta)
         hessian, slope = np.zeros((count, count)), np.zeros(count)
         roots = np.sqrt(self.cell_weights(score)) * (1.0 if columns is None else columns)
-        for rows, jacobian in jacobians(self.forward, score.decisions):
+        for rows, jacobian in (
+            jacobians(self.forward, score.decisions) if has_slopes(self.context.model) else ()
+        ):
             weighted = (jacobian * roots[rows, :, None]).reshape(-1, count)
             hessian += 2 * weighted.T @ weighted
             slope += 2 * (roots[rows] * score.residuals[rows]).ravel() @ weighted

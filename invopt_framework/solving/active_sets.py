@@ -82,7 +82,7 @@ class ActiveSystem:
         share = np.abs(answer * unit[:, :, None]).max(axis=1) * SHIFT
         unit[:, :n] = np.where(self.held[:, :n], 1.0, 1 / curvature)
         unit[:, n:] = 1 / sizes
-        jumps: Mask = share > 1e-4 * np.abs(right * unit[:, :, None]).max(axis=1)
+        jumps: Mask = ~(share <= 1e-4 * np.abs(right * unit[:, :, None]).max(axis=1))
         return np.where(jumps[:, None, :], 0.0, answer), jumps
 
     def _scales(self) -> tuple[Floats, Floats]:
@@ -136,8 +136,6 @@ class ActiveSystem:
 
     def _sparse(self, right: Floats) -> Floats:
         """Factor once for each distinct system, over only its free variables and active rows."""
-        import scipy.sparse.linalg
-
         batch, (count, size, width) = self.batch, right.shape
         curvature, sizes = self._scales()
         kept, before, after = self._equations(curvature, sizes)
@@ -148,24 +146,34 @@ class ActiveSystem:
             groups.setdefault(kept[row].tobytes() if alike else row, []).append(row)
         for members in groups.values():
             row = members[0]
+            if row == 0 or not alike:
+                rows = batch.matrix.member(row).scaled(1 / sizes[row % len(sizes)])
+                bent = batch.hessian.member(row).scaled(1 / curvature[row % len(curvature), 0])
+                blocks = (0, 0, bent), (0, batch.n, rows.T.scaled(-1.0)), (batch.n, 0, rows)
+                shift = (0, 0, Sparse.diagonal(np.full(size, SHIFT)))
+                equations = Sparse.assemble((size, size), *blocks, shift)
             inner = np.flatnonzero(kept[row])
-            if not len(inner):
-                continue
-            rows = batch.matrix.member(row).scaled(1 / sizes[row % len(sizes)])
-            bent = batch.hessian.member(row).scaled(1 / curvature[row % len(curvature), 0])
-            blocks = (0, 0, bent), (0, batch.n, rows.T.scaled(-1.0)), (batch.n, 0, rows)
-            shift = (0, 0, Sparse.diagonal(np.full(size, SHIFT)))
-            equations = Sparse.assemble((size, size), *blocks, shift).take(inner)
             known = answer[members].transpose(1, 0, 2).reshape(size, -1).copy()
             wanted = known[inner]
             known[inner] = 0.0
             if known.any():
-                wanted -= equations.csr @ known
-            factor = scipy.sparse.linalg.splu(equations.T.take(inner).T.csc)
-            known[inner] = factor.solve(wanted)
+                wanted -= (equations @ known)[inner]
+            known[inner] = _solved(equations.take(inner).T.take(inner).T, wanted)
             answer[members] = known.reshape(size, len(members), width).transpose(1, 0, 2)
         answer *= after[:, :, None]
         return answer
+
+
+def _solved(matrix: Sparse, right: Floats) -> Floats:
+    """Solve a square system. The answer is NaN if rounding has made it singular."""
+    try:
+        if matrix.shape[0] <= 3 * DENSE_SIZE:
+            return np.linalg.solve(matrix.dense, right)
+        import scipy.sparse.linalg
+
+        return scipy.sparse.linalg.splu(matrix.csc, "MMD_AT_PLUS_A", 0.01).solve(right)
+    except (np.linalg.LinAlgError, RuntimeError):
+        return np.full(right.shape, np.nan)
 
 
 def try_active_sets(batch: Batch, active: ActiveSets) -> tuple[Floats, Floats, Mask, ActiveSets]:

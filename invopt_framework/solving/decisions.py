@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import attrs
 import numpy as np
 from numpy.typing import NDArray
@@ -34,14 +32,6 @@ class Decisions:
         stacked = (count, n + m)
         flags = np.zeros(stacked, np.int8), np.zeros(count, np.int8)
         return cls(theta, np.zeros((count, n)), np.zeros(stacked), *flags)
-
-    @classmethod
-    def joined(cls, parts: Sequence[Decisions]) -> Decisions:
-        """Return the rows of all the parts, in order."""
-        if len(parts) == 1:
-            return parts[0]
-        names = ("x", "duals", "active", "outcome")
-        return cls(parts[0].theta, *(np.concatenate([getattr(p, k) for p in parts]) for k in names))
 
     def __getitem__(self, rows: slice | Indices | Mask) -> Decisions:
         arrays = (self.x[rows], self.duals[rows], self.active[rows], self.outcome[rows])

@@ -6,30 +6,23 @@ from collections.abc import Iterator
 from typing import Any
 
 import attrs
-import numpy as np
 
 from invopt_framework.arrays import Floats, Indices
-from invopt_framework.problem.convexity import curvature
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
-from invopt_framework.solving import active_sets as sets
+from invopt_framework.solving.active_sets import DENSE_SIZE
 from invopt_framework.solving.batches import Batch
-from invopt_framework.solving.decisions import OUTCOMES, Decisions
-from invopt_framework.solving.program import Program, Solution
+from invopt_framework.solving.decisions import Decisions
+from invopt_framework.solving.piece import Piece, chunks
+from invopt_framework.solving.program import Solution
 from invopt_framework.solving.solver import Opened, Solver
 
-_CHUNK_CELLS = 1_000_000
-_CHUNK_ROWS = 2048
-_FEW_ROWS = 4
-_ROUNDS = 12
+LARGE_TABLE = 4096
+"""Above this many rows, a pass is cut into pieces that workers may solve."""
 
 
 class Forward:
     """The forward problems of some rows, with what the last pass learned of their solutions.
-
-    A row first tries its last active set, and another row's: if the KKT conditions then hold,
-    that is its optimum, with no call to a solver. Only where the backend is `auto` are active
-    sets also improved here, since a backend that the user names must do all the solving.
 
     `passes` counts the passes so far. Components keep what they derive from the rows in `kept`.
     """
@@ -45,11 +38,7 @@ class Forward:
 
     def chunks(self, width: int = 1) -> Iterator[slice]:
         """Divide the rows so that `width` numbers for each constraint of each fit in memory."""
-        program = self.model.program
-        size = program.n + program.m
-        cells = size * max(width, min(size, sets.DENSE_SIZE)) + len(program.base)
-        step = min(max(_CHUNK_CELLS // cells, 1), _CHUNK_ROWS)
-        return (slice(top, top + step) for top in range(0, len(self.data), step))
+        return chunks(self.model.program, len(self.data), width)
 
     def batch(self, theta: Floats, rows: slice | Indices) -> Batch:
         """Return the programs of some rows."""
@@ -62,97 +51,49 @@ class Forward:
 
     def solve(self, theta: Floats, tilt: Floats | None = None) -> Decisions:
         """Return an ordinary optimum for each row. `tilt` is added to each row's costs."""
-        last, program = self._last, self.model.program
+        last, program, features = self._last, self.model.program, self.data.features
         if last is not None and tilt is None and not self._tilted and (last.theta == theta).all():
             return last
-        found = Decisions.blank(theta.copy(), len(self.data), program.n, program.m)
-        if len(self.data) == 1 and program.n <= sets.DENSE_SIZE:
-            numbers = program.numbers(self.data.features[0], theta)
-            if tilt is not None:
-                numbers[: program.n] += tilt[0]
-            if self._convex(numbers[None], found)[0]:
-                self._ask(program.program(numbers), 0, found)
+        found = Decisions.blank(theta.copy(), len(features), program.n, program.m)
+        active = None if last is None else last.active
+        whole = Piece(
+            program, self.solver, theta, features, tilt, active, self._starts, self._opened
+        )
+        if len(features) <= LARGE_TABLE:
+            whole.solve(found)
+            self._opened = whole.opened
         else:
-            for rows in self.chunks():
-                numbers = program.numbers(self.data.features[rows], theta)
-                if tilt is not None:
-                    numbers[:, : program.n] += tilt[rows]
-                self._solve_chunk(numbers, rows, found)
+            self._solve_in_pieces(whole, found)
         self.passes += 1
         self._last, self._tilted = found, tilt is not None
         return found
 
-    def _solve_chunk(self, numbers: Floats, rows: slice, everything: Decisions) -> None:
-        program, found = self.model.program, everything[rows]
-        pending = np.flatnonzero(self._convex(numbers, found))
-        together = sets.is_vectorised(program.n, program.m, sets.is_separable(program.hessian))
-        # A large LP is better left to a simplex solver that starts from its last basis.
-        reuse = not len(program.integer) and (together or program.quadratic)
-        batch = Batch.of(program, numbers)
-        fewest = _FEW_ROWS if program.n + program.m <= 4 * sets.DENSE_SIZE else 1
-        if reuse and len(pending) >= fewest:
-            if self._last is not None:
-                pending = self._settle(batch, pending, self._last.active[rows][pending], found)
-            elif rows.start:
-                pending = self._settle(batch, pending, everything.active[[rows.start - 1]], found)
-        while len(pending):
-            row, pending = int(pending[0]), pending[1:]
-            self._ask(program.program(numbers[row]), rows.start + row, everything)
-            if reuse and len(pending) >= fewest and found.outcome[row] == 0:
-                before = len(pending)
-                pending = self._settle(batch, pending, found.active[[row]], found)
-                reuse = len(pending) < 0.85 * before
+    def _solve_in_pieces(self, whole: Piece, found: Decisions) -> None:
+        """Solve pieces that share nothing, so that the number of workers changes no result."""
+        program = whole.program
+        quick = program.definite and program.n + program.m <= DENSE_SIZE
+        step = LARGE_TABLE * 16 if quick and not len(program.integer) else LARGE_TABLE // 4
+        cuts = [slice(top, top + step) for top in range(0, len(self.data), step)]
+        pieces = [
+            attrs.evolve(
+                whole,
+                features=whole.features[rows],
+                tilt=None if whole.tilt is None else whole.tilt[rows],
+                last=None if whole.last is None else whole.last[rows],
+                starts=None,
+            )
+            for rows in cuts
+        ]
+        spread = self.solver.spread if len(pieces) > 1 else None
+        solved = map(_solved, pieces) if spread is None else spread(_solved, pieces)
+        for rows, (part, used) in zip(cuts, solved, strict=True):
+            for name in ("x", "duals", "active", "outcome"):
+                getattr(found, name)[rows] = getattr(part, name)
+            self.solver.used |= used
 
-    def _settle(
-        self, batch: Batch, pending: Indices, guess: sets.ActiveSets, found: Decisions
-    ) -> Indices:
-        """Record the rows that guessed active sets solve, and return the others."""
-        program = self.model.program
-        guess = np.broadcast_to(guess, (len(pending), program.n + program.m))
-        for attempt in range(_ROUNDS if self.solver.automatic and program.quadratic else 1):
-            part = batch if len(pending) == len(batch) else batch[pending]
-            with np.errstate(all="ignore"):
-                x, duals, proven, better = sets.try_active_sets(part, guess)
-            done = pending[proven]
-            found.x[done], found.duals[done] = x[proven], duals[proven]
-            found.active[done] = guess[proven]
-            pending, guess = pending[~proven], better[~proven]
-            few = len(pending) < _FEW_ROWS and program.n <= sets.DENSE_SIZE
-            stuck = attempt >= 2 and not len(done) and not program.definite
-            if not len(pending) or few or stuck:
-                break
-        return pending
 
-    def _convex(self, numbers: Floats, found: Decisions) -> np.ndarray:
-        """Mark the rows whose Hessian is convex, and record the others as such."""
-        program = self.model.program
-        convex = np.ones(len(numbers), bool)
-        if program.varies("hessian") and len(program.unknown_terms("hessian")):
-            values = numbers[:, program.sections.hessian]
-            if (program.hessian.rows == program.hessian.columns).all():
-                convex = values.min(axis=1) >= -1e-14 * np.abs(values).max(axis=1)
-            else:
-                alike = bool((values == values[0]).all())
-                hessians = (
-                    attrs.evolve(program.hessian, values=v) for v in values[: 1 if alike else None]
-                )
-                convex &= np.array([curvature(hessian) >= 0 for hessian in hessians])
-            found.outcome[~convex] = OUTCOMES.index("not convex")
-        return convex
-
-    def _ask(self, program: Program, row: int, found: Decisions) -> None:
-        """Have a backend solve one row."""
-        if self._opened is None or not self._opened.fits(program):
-            self._opened = self.solver.open(program)
-        solution = self._opened.solve(program, self._starts.get(row))
-        found.outcome[row] = OUTCOMES.index(solution.status)
-        if solution.status != "optimal":
-            return
-        found.x[row] = solution.x
-        if solution.basis is not None:
-            self._starts[row] = Solution("optimal", basis=solution.basis)
-        if solution.duals is not None and not len(program.integer):
-            sizes = np.concatenate((np.ones(program.n), program.matrix.row_sizes()))
-            active = sets.active_sets(solution.duals, sizes, program.lower == program.upper)
-            active[np.isinf(np.where(active > 0, program.lower, program.upper))] = 0
-            found.duals[row], found.active[row] = solution.duals, active
+def _solved(piece: Piece) -> tuple[Decisions, set[str]]:
+    found = Decisions.blank(piece.theta, len(piece.features), piece.program.n, piece.program.m)
+    piece.solve(found)
+    piece.opened = None
+    return found, piece.solver.used

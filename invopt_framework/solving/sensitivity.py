@@ -7,10 +7,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from invopt_framework.arrays import Floats, Indices, Scatter
+from invopt_framework.problem.model import Model
 from invopt_framework.problem.parametric import ParametricProgram, Terms
 from invopt_framework.solving.active_sets import ActiveSystem
 from invopt_framework.solving.decisions import Decisions
 from invopt_framework.solving.forward import Forward
+
+
+def has_slopes(model: Model) -> bool:
+    """Say whether a prediction can move continuously with the unknowns, and not only by jumps."""
+    program = model.program
+    moves = program.quadratic or model.observed.has_duals
+    return not len(program.integer) and bool(
+        moves or program.unknowns_in("matrix", "lower", "upper").any()
+    )
 
 
 def jacobians(forward: Forward, decisions: Decisions) -> Iterator[tuple[slice, Floats]]:
@@ -20,6 +30,10 @@ def jacobians(forward: Forward, decisions: Decisions) -> Iterator[tuple[slice, F
     """
     model = forward.model
     for rows in forward.chunks(len(model.unknowns)):
+        if not has_slopes(model):
+            shape = (len(decisions.x[rows]), len(model.observed.columns), len(model.unknowns))
+            yield rows, np.broadcast_to(0.0, shape)
+            continue
         dx, dy = derivatives(forward, decisions, rows)
         yield rows, model.observed.change(dx, dy)
 

@@ -12,6 +12,7 @@ from invopt_plugins.common.solvable import made_solvable, solvable_region
 _TOLERANCE = 1e-9
 _GROUPS = 25
 _ROUNDS = 400
+_NOTHING = invopt.Quadratic(Sparse((0, 0)), np.zeros(0))
 
 
 @attrs.frozen(eq=False)
@@ -26,35 +27,25 @@ class ConvexFit:
 
     def by_program(self) -> invopt.Result:
         """Solve one program. Where many θ are optimal, return one in the middle of them."""
-        count, data = len(self.scale), self.forward.data
+        count, data, solver = len(self.scale), self.forward.data, self.context.solver
         program = self.region.confine(self.context.single_level(self.forward).program)
-        mean = program.plus(invopt.Quadratic(Sparse((0, 0)), np.zeros(0)), 1 / data.weights.mean())
-        program = self._pulled(mean)
-        opened = self.context.solver.open(program)
-        limit = self.context.solver.time_limit
-        best = opened.solve(program, time_limit=limit)
+        program = self._pulled(program.plus(_NOTHING, 1 / data.weights.mean()))
+        best = solver.solve(program, time_limit=solver.time_limit)
         if best.x is None:
-            raise invopt.SolveError(
-                f"no estimate: the fit is {best.status}. {best.message}".strip()
-            )
-        x, least = best.x, program.objective(best.x)
-        if best.status == "optimal" and not len(program.hessian.rows):
-            nudge = np.zeros(program.n)
-            size = float(np.abs(program.cost) @ (np.abs(x) + 1e-3 * np.abs(x).mean()))
-            nudge[:count] = 1e-6 * size / count / self.scale
-            ends = [
-                opened.solve(
-                    attrs.evolve(program, cost=program.cost + sign * nudge), time_limit=limit
-                ).x
-                for sign in (1.0, -1.0)
-            ]
-            optimal = [
-                e
-                for e in ends
-                if e is not None and program.objective(e) <= least + _TOLERANCE * size
-            ]
-            x = np.mean(optimal if len(optimal) == 2 else [x, *optimal], axis=0)
-        return invopt.Result(self.region.clip(x[:count]), best.status)
+            raise invopt.SolveError(f"no estimate: the fit is {best.status} {best.message}")
+        ends = [best.x, best.x]
+        if best.duals is not None and not len(program.hessian.rows):
+            # The optimal set of an LP is where the bounds with a multiplier hold.
+            force = best.duals * (np.abs(best.duals) > _TOLERANCE * np.abs(program.cost).max())
+            lower = np.where(force < 0, program.upper, program.lower)
+            upper = np.where(force > 0, program.lower, program.upper)
+            direction = np.zeros(program.n)
+            direction[:count] = self.scale.min() / self.scale
+            for end, sign in enumerate((1.0, -1.0)):
+                face = invopt.Program(sign * direction, program.matrix, lower, upper)
+                x = solver.solve(face, time_limit=solver.time_limit).x
+                ends[end] = best.x if x is None else x
+        return invopt.Result(self.region.clip((ends[0] + ends[1])[:count] / 2), best.status)
 
     def by_gradients(self, theta: Floats, tolerance: float = _TOLERANCE) -> invopt.Result:
         """Minimise from values and gradients, and from a Hessian if the loss offers one."""

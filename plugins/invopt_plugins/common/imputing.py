@@ -1,10 +1,13 @@
 """Turns a record, which may be partial and infeasible, into a whole decision."""
 
+from typing import Any
+
 import attrs
 import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats
+from invopt_plugins.common.scales import middle, scales
 
 
 def feasible_decisions(
@@ -14,12 +17,13 @@ def feasible_decisions(
 
     The distance is Euclidean where a continuous decision is recorded whole. Otherwise it is the
     sum of absolute differences, and hidden variables take their cheapest values at `theta`,
-    which defaults to the start.
+    which defaults to the middle of the region.
     """
     if theta is None and "feasible" in forward.kept:
         return forward.kept["feasible"]  # type: ignore[no-any-return]
     model, data = context.model, forward.data
-    at = context.region.start if theta is None else theta
+    at = context.once("middle", lambda: middle(context.region, scales(context, data)))
+    at = at if theta is None else theta
     x = _recorded(model, data)
     whole = ~np.isnan(x).any(axis=1)
     pending = ~(whole & _is_feasible(forward, np.nan_to_num(x), at))
@@ -99,16 +103,23 @@ def _projected(
 def _completed(context: invopt.Context, row: invopt.Observations, theta: Floats) -> Floats:
     observed = context.model.observed
     program = context.model.program.at(row.features[0], theta)
-    size = float(np.abs(program.cost).max()) or 1.0
-    cheapest = attrs.evolve(
-        program, cost=program.cost / size, hessian=invopt.Sparse((program.n,) * 2)
-    )
+    # The slight ramp breaks ties the same way in every row.
+    cost = program.cost / (np.abs(program.cost).max() or 1.0)
+    cost += np.linspace(0, 1e-4, program.n) * (cost != 0)
+    cheapest = attrs.evolve(program, cost=cost, hessian=invopt.Sparse((program.n,) * 2))
     weights = 1e3 / observed.primal.row_sizes() * ~observed.is_dual
     target = row.values[0] - observed.offset
-    for objective in (cheapest, attrs.evolve(cheapest, cost=np.zeros(program.n))):
-        solution = context.solver.solve(
-            invopt.with_distance(objective, observed.primal, target, weights)
-        )
-        if solution.x is not None:
-            return solution.x[: program.n]
-    raise invopt.SolveError(f"row {row.lines[0]}: its problem is {solution.status}")
+    nearest = invopt.with_distance(cheapest, observed.primal, target, weights)
+    # Rows with the same matrix and the same cells observed share one open solver.
+    last = context.once("completing", dict[str, Any])
+    if last.get("key") != (key := (program.matrix, np.isnan(target).tobytes())):
+        last.update(key=key, opened=context.solver.open(nearest))
+    opened = last["opened"]
+    nearest = attrs.evolve(nearest, matrix=opened.program.matrix, hessian=opened.program.hessian)
+    solution = opened.solve(nearest)
+    if solution.status == "unbounded":
+        distance = np.where(np.arange(nearest.n) < program.n, 0.0, nearest.cost)
+        solution = opened.solve(attrs.evolve(nearest, cost=distance))
+    if solution.x is None:
+        raise invopt.SolveError(f"row {row.lines[0]}: its problem is {solution.status}")
+    return solution.x[: program.n]

@@ -3,6 +3,9 @@
 Searches measure every unknown in these units, so their paths do not depend on the user's.
 """
 
+import contextlib
+
+import attrs
 import numpy as np
 
 import invopt_framework as invopt
@@ -46,6 +49,15 @@ def middle(region: invopt.Region, scale: Floats) -> Floats:
     centre = np.where(low & (start == lower), lower + scale, start)
     centre = np.where(high & (start == upper), upper - scale, centre)
     centre[low & high] = (lower[low & high] + upper[low & high]) / 2
+    relations = region.unknowns
+    apart = relations.row_lower < relations.row_upper
+    room = np.abs(relations.matrix.dense * scale).max(axis=1, initial=0.0) * apart
+    # Relations such as c1 <= c2 should hold strictly, since equal costs tie.
+    for share in (0.05, 0.005) if apart.any() else ():
+        sides = relations.row_lower + share * room, relations.row_upper - share * room
+        inner = attrs.evolve(relations, row_lower=sides[0], row_upper=sides[1])
+        with contextlib.suppress(invopt.SolveError):
+            return attrs.evolve(region, unknowns=inner).project(centre, scale)
     return region.project(centre, scale)
 
 

@@ -6,16 +6,23 @@ finds to the pool. Only ordinary forward solves decide which proposal is best.
 
 from __future__ import annotations
 
+import functools
+import itertools
+from collections.abc import Iterator
+
 import attrs
 import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats, Score
-from invopt_plugins.common.imputing import is_recorded, recorded_decisions
+from invopt_plugins.common.imputing import recorded_decisions
 from invopt_plugins.common.scales import middle, objective_only, with_fixed_scale
+from invopt_plugins.common.search.lack_of_fit import lacks_fit
 from invopt_plugins.common.search.pool import Pool
 from invopt_plugins.common.search.surrogate import Surrogate
 from invopt_plugins.common.solvable import solvable_region
+
+_REACHES = (0.02, 0.1, 0.003, 0.3, 0.0003)
 
 
 class CostSearch:
@@ -29,53 +36,92 @@ class CostSearch:
         self.rng = np.random.default_rng(seed)
         self.pool = Pool.of(misfit.shares * best.decisions.solved, *self._member(best))
         self.smooth = self._smooth_part()
-        self.target = self._target()
 
-    def approach(self, rounds: int) -> None:
-        """Come near the answer from anywhere, on a convex loss."""
-        theta = self.best.theta
-        self._explore(theta, 0.5)
-        for round_ in range(rounds):
-            if self.exact:
-                return
-            surrogate = self._surrogate()
-            cooling = 0.75**round_
-            temperature = surrogate.typical_gap() * 0.03 * cooling
-            theta = surrogate.matching(theta, self.target, temperature, 0.3 / cooling)
-            theta = self._try(theta)[0].theta
-            if round_ % 2 == 0:
-                self._explore(theta, 0.3 * cooling)
-
-    def refine(self, rounds: int, patience: int) -> None:
-        """Lower the loss itself, until several rounds in a row have gained nothing."""
-        stale, reach = 0, 0.25
-        for _ in range(rounds):
-            if self.exact or stale >= patience:
+    def approach(self, passes: int) -> None:
+        """Come near the answer from anywhere, by a proximal bundle method on a convex loss."""
+        centre, reach, stale = self.best.theta, 0.15, 0
+        self._explore(centre, 0.1)
+        for _ in self._rounds(passes):
+            if self.exact or stale >= 6:
                 return
             before, surrogate = self.best, self._surrogate()
-            theta = surrogate.annealed(before.theta, self._noise(), (0.003, 0.03, 0.01)[stale % 3])
-            theta = surrogate.polished(theta, self.rng, min(4 * int(self.free.sum()), 60), reach)
-            promising = surrogate.value(theta) < surrogate.value(before.theta) * (1 - 1e-9)
-            added = self._try(theta)[1] if promising else 0
-            if self.best.beats(before, 1e-4):
-                stale = 0
-            elif added:
-                reach = max(reach * 0.7, 0.02)
+            if with_fixed_scale(self.context, centre, self.scale) is not None:
+                # Shrinking all the costs would lower this loss and change nothing.
+                size = (centre * self.free / self.scale**2)[None]
+                size /= np.abs(size).max()
+                surrogate = attrs.evolve(
+                    surrogate, region=self.region.cut(size, size @ centre, size @ centre)
+                )
+            gap = surrogate.typical_gap()
+            temperature = 0.05 * gap * reach
+            loss = functools.partial(
+                surrogate.mismatch, target=self.target, temperature=temperature
+            )
+            theta = surrogate.matching(centre, self.target, temperature, 0.1 * gap / reach)
+            promised = loss(centre) - loss(theta)
+            score = self._try(theta)[0]
+            gained = loss(centre) - loss(theta) if score.failed <= before.failed else -np.inf
+            if gained > 0.1 * promised:
+                moved = np.linalg.norm((theta - centre) / self.scale)
+                centre = score.theta
+                bold = gained > 0.5 * promised and moved > 0.3 * reach
+                reach *= 1.5 if bold else 0.6 if moved < 0.1 * reach else 0.9
             else:
-                self._explore(self.best.theta, (0.03, 0.2, 0.01, 0.08, 0.5)[stale % 5])
+                reach *= 0.6
+            stale = 0 if self.best.beats(before, 0.01) else stale + 1
+
+    def refine(self, passes: int, patience: int) -> None:
+        """Lower the loss itself, until several rounds in a row have gained nothing."""
+        stale, reach = 0.0, 0.05
+        for _ in self._rounds(passes):
+            poor = lacks_fit(self.misfit, self.best)
+            if self.exact or stale >= patience * (8 if poor else 1):
+                return
+            before = self.best
+            proposal = self._proposal([reach, *_REACHES] if poor and stale >= 2 else [reach])
+            added = 0 if proposal is None else self._try(proposal)[1]
+            if self.best.beats(before, 1e-3):
+                stale, reach = 0, min(1.3 * reach, 0.3)
+            elif added:
+                stale, reach = stale + 0.5, max(reach * 0.6, 1e-4)
+            else:
+                reach = _REACHES[int(stale) % len(_REACHES)]
+                if poor and int(stale) % 3 == 2:
+                    self.centre(2)
+                self._explore(self.best.theta)
                 stale += 1
 
-    def centre(self, rounds: int) -> None:
-        """Move to the middle of the costs that fit as well as the best."""
-        anchor = np.where(
-            np.isfinite(self.region.upper - self.region.lower),
-            middle(self.region, self.scale),
-            self.best.theta,
-        )
-        self.smooth = self._smooth_part()
-        for _ in range(rounds):
-            if self._try(self._surrogate().centred(self.best.theta, anchor), ties_win=True)[1] == 0:
+    def _proposal(self, reaches: list[float]) -> Floats | None:
+        """Return costs that the pool expects to be better, from the first reach that has any."""
+        surrogate, lines = self._surrogate(), min(4 * int(self.free.sum()), 60) // len(reaches)
+        bar = surrogate.value(self.best.theta) * (1 - 1e-6)
+        if self.pool.floor >= self.pool.value(self.best.theta) and not self.smooth.cost.any():
+            return None
+        for reach in reaches:
+            theta = surrogate.annealed(self.best.theta, self._noise(), reach)
+            theta = surrogate.polished(theta, self.rng, lines, 3 * reach)
+            if surrogate.value(theta) < bar:
+                return theta
+        return None
+
+    def centre(self, passes: int) -> None:
+        """Move towards the middle of the costs that fit as well as the best."""
+        bounded = np.isfinite(self.region.upper - self.region.lower)
+        anchor = np.where(bounded, middle(self.region, self.scale), self.best.theta)
+        share = 1.0
+        for _ in self._rounds(passes):
+            before = self.best
+            centre = self._surrogate().centred(before.theta, anchor)
+            theta = self.region.clip(before.theta + share * (centre - before.theta))
+            if self._try(theta, ties_win=True)[1] == 0:
                 return
+            share *= 0.6 if self.best is before else 1.0
+
+    def _rounds(self, passes: int) -> Iterator[int]:
+        """Count rounds until so many more forward passes are spent."""
+        forward = self.misfit.forward
+        last = forward.passes + passes
+        return itertools.takewhile(lambda _: forward.passes < last, range(passes))
 
     @property
     def exact(self) -> bool:
@@ -102,17 +148,25 @@ class CostSearch:
             ties_win and (misfit.is_zero(score) or not self.best.beats(score, 1e-9))
         ):
             self.best = score
-            self.smooth = self._smooth_part()
         return score, added
 
-    def _explore(self, theta: Floats, reach: float) -> None:
+    def _explore(self, theta: Floats, least: float = 3e-4) -> None:
         """Solve each row at its own nearby costs, which lean towards its record."""
         forward, program, pool = self.misfit.forward, self.context.model.program, self.pool
         winners = pool.parts[np.arange(len(pool.parts)), pool.costs(theta).argmin(axis=1)]
         lean = (winners + pool.origin - self.target)[:, :-1] * self.scale * self.free
         lean /= np.linalg.norm(lean, axis=1, keepdims=True) + 1e-300
-        chance = self.rng.normal(size=lean.shape) * self.free / np.sqrt(self.free.sum())
-        steps = (lean + chance) * reach * self.rng.uniform(0.3, 1.5, (len(lean), 1))
+        chance = self.rng.normal(size=lean.shape) * self.free
+        reach = least ** (self.rng.random((len(lean), 1)) ** 2)
+        steps = (lean + chance / np.sqrt(self.free.sum())) * reach
+        if len(theta) <= 40:
+            # Half the rows step in the shape of their own cell, so that they cross few walls.
+            shapes = pool.cell_shapes(theta, self.scale * self.free)
+            root = np.linalg.cholesky(shapes + np.eye(len(theta)) * (4 / reach[:, :, None] + 1e-3))
+            aim = np.linalg.solve(root, lean[:, :, None])
+            aim /= np.linalg.norm(aim, axis=1, keepdims=True) + 1e-300
+            shaped = np.linalg.solve(root.transpose(0, 2, 1), 2 * aim + chance[:, :, None])[:, :, 0]
+            steps = np.where(self.rng.random(reach.shape) < 0.5, shaped * self.free, steps)
         steps = self.region.clip(theta + steps * self.scale) - theta
         terms = program.unknown_terms("cost")
         tilt = np.zeros((len(lean), program.n))
@@ -132,12 +186,13 @@ class CostSearch:
             return parts, score.losses
         return parts, self.misfit.penalty(score.residuals * ~model.observed.is_dual)[0]
 
-    def _target(self) -> Floats:
-        """Return the records' objectives."""
+    @functools.cached_property
+    def target(self) -> Floats:
+        """The records' objectives."""
         model, forward = self.context.model, self.misfit.forward
-        if is_recorded(model, forward.data) or self.best.failed == 0:
+        try:
             x = recorded_decisions(self.context, forward, self.best.theta)
-        else:
+        except invopt.SolveError:
             x = self.best.decisions.x
         return invopt.objective_parts(model.program, forward.data.features, x)
 
@@ -159,7 +214,5 @@ class CostSearch:
 
     def _noise(self) -> float:
         """Return the loss by which one member must beat another to be told apart from it."""
-        pool = self.pool
-        least = float(pool.shares @ np.where(pool.held, pool.losses, np.inf).min(axis=1))
-        columns = self.misfit.data.values.shape[1]
+        least, columns = self.pool.floor, self.misfit.data.values.shape[1]
         return max(2 * least / columns, 0.02 * (self.best.value - least), 1e-300)

@@ -39,6 +39,11 @@ class Pool:
         """Marks the places that hold a member."""
         return np.arange(self.losses.shape[1]) < self.counts[:, None]
 
+    @property
+    def floor(self) -> float:
+        """The loss if every row picked its best member."""
+        return float(self.shares @ np.where(self.held, self.losses, np.inf).min(axis=1))
+
     def add(self, parts: Floats, losses: Floats, solved: Mask, units: Floats) -> int:
         """Add the solved rows' decisions where they are new, and return how many are."""
         parts = parts - self.origin
@@ -116,6 +121,20 @@ class Pool:
         away = (self.parts[rows, members, :-1] - mean[rows]) * root
         covariance: Floats = away.T @ away
         return covariance
+
+    def cell_shapes(self, theta: Floats, scale: Floats) -> Floats:
+        """Return, for each row, the Hessian of a log barrier on the cell of its cheapest member.
+
+        It is large across the thin directions of the cell, with the unknowns in units of `scale`.
+        """
+        costs = self.costs(theta)
+        winners = self.parts[np.arange(len(costs)), costs.argmin(axis=1)]
+        normals = (self.parts - winners[:, None])[:, :, :-1] * scale
+        sizes = np.linalg.norm(normals, axis=2)
+        lead = np.maximum(costs - costs.min(axis=1, keepdims=True), 1e-6 * sizes + 1e-300)
+        normals /= lead[:, :, None]
+        shapes: Floats = normals.transpose(0, 2, 1) @ normals
+        return shapes
 
     def walls(self, theta: Floats) -> Floats:
         """Return the planes on (θ, 1) whose positive side keeps each row from a worse member."""

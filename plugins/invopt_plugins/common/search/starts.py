@@ -25,10 +25,11 @@ def starts(misfit: invopt.Misfit, scale: Floats) -> Iterator[Floats]:
     if recorded and costs.all() and program.definite and not len(program.integer):
         yield _convex(misfit, theta, scale, "fenchel-young", 128)
         return
-    if costs.all() and (model.observed.has_duals or program.quadratic):
-        yield _convex(
-            misfit, theta, scale, "suboptimality", 300 if model.observed.has_duals else 30
-        )
+    rows = convex_rows(model)
+    if costs.all() and rows:
+        yield (convex := _convex(misfit, theta, scale, "suboptimality", rows))
+        if model.observed.has_duals and convex is not theta:
+            return
     yield theta
     yield region.start
     if not costs.all():
@@ -36,6 +37,17 @@ def starts(misfit: invopt.Misfit, scale: Floats) -> Iterator[Floats]:
     unsigned = costs & (theta == 0)
     if unsigned.any():
         yield from (region.project(theta + sign * unsigned * scale / 4, scale) for sign in (1, -1))
+
+
+def convex_rows(model: invopt.Model) -> int:
+    """Return how many rows the convex start may put into its one program."""
+    program = model.program
+    if len(program.integer):
+        return 0
+    # Only this start puts observed duals to use, so they earn it a larger program.
+    rows = (120_000 if model.observed.has_duals else 5000) // (program.n + program.m)
+    rows = min(rows, 30 if program.quadratic else 300 if model.observed.has_duals else 60)
+    return rows if rows >= 4 else 0
 
 
 def _convex(misfit: invopt.Misfit, theta: Floats, scale: Floats, loss: str, rows: int) -> Floats:

@@ -8,8 +8,9 @@ import invopt_framework as invopt
 from invopt_framework import Floats, Score
 from invopt_plugins.common.scales import middle, objective_only
 from invopt_plugins.common.search.costs import CostSearch
+from invopt_plugins.common.search.lack_of_fit import lacks_fit
 from invopt_plugins.common.search.scanning import rarely_acting, scan
-from invopt_plugins.common.search.starts import starts
+from invopt_plugins.common.search.starts import convex_rows, starts
 from invopt_plugins.common.solvable import made_solvable
 
 
@@ -32,7 +33,10 @@ class Search:
         self.benign = (
             program.definite and self.continuous and not program.unknowns_in("matrix").any()
         )
-        self.passes = int(np.clip(effort * 4e6 / _pass_cost(model, len(misfit.data)), 60, 1500))
+        # A convex fit to all the rows and their duals leaves little to search for.
+        informed = model.observed.has_duals and convex_rows(model) >= len(misfit.data)
+        affordable = 4e6 / _pass_cost(model, len(misfit.data)) / (4 if informed else 1)
+        self.passes = int(np.clip(effort * affordable, 6 if informed else 20 + 60 * effort, 1500))
         self.deadline = misfit.forward.passes + self.passes
 
     @property
@@ -48,7 +52,7 @@ class Search:
         best = self.improve(scores[0], from_afar=True)
         if self.benign and self.costs.sum() == self.free.sum():
             return best
-        if self.jumps and self.costs.sum() == self.free.sum():
+        if self.jumps and self.costs.sum() == self.free.sum() and not lacks_fit(misfit, best):
             return best
         rng, region = np.random.default_rng(0), self.context.region
         centre = middle(region, self.scale)
@@ -84,23 +88,32 @@ class Search:
         return self.misfit(made_solvable(context, context.region, forward, theta, self.scale)[0])
 
     def _descend(self, score: Score, tolerance: float = 1e-8) -> Score:
-        if not self.continuous:
+        if not self.continuous or (
+            self.jumps and self.left <= 0 and self.context.model.observed.has_duals
+        ):
             return score
-        return invopt.descend(self.misfit, score, steps=max(self.left // 4, 8), tolerance=tolerance)
+        return invopt.descend(
+            self.misfit,
+            score,
+            steps=max(self.left // 4, 3 if self.jumps else 20),
+            tolerance=tolerance,
+        )
 
     def _alternate(self, best: Score, from_afar: bool, turns: int) -> Score:
         """Take turns between the costs, and whatever moves the predictions continuously."""
         alone = self.costs.sum() == self.free.sum()
-        rounds = int(np.clip(self.left // (3 if alone else 12), 6, 60))
         for turn in range(turns):
-            before = best
+            if self.left < 4:
+                break
+            before, passes = best, self.left if alone else min(self.left // 4 + 4, 40)
             search = CostSearch(self.misfit, best, self.scale, self.misfit.forward.passes)
-            if from_afar and turn == 0:
-                search.approach(min(rounds // 2, 12))
-            search.refine(rounds, 5 if alone else 2)
-            search.centre(min(rounds, 12))
+            if from_afar and turn == 0 and not self.context.model.observed.has_duals:
+                search.approach(min(passes // 2, 60))
+            search.refine(min(passes, self.left - 3), 5 if alone else 2)
+            refined = search.best
+            search.centre(min(passes // 4 + 1, 8))
             best = self._descend(search.best)
-            if not (best.beats(before, 1e-3) and best.beats(search.best, 1e-4)) or self.left <= 0:
+            if not (best.beats(before, 1e-3) and best.beats(refined, 1e-4)):
                 break
         return best
 

@@ -35,10 +35,16 @@ class Surrogate:
         )
         return float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
 
+    def mismatch(self, theta: Floats, target: Floats, temperature: float) -> float:
+        """Return the smoothed Fenchel-Young loss: the records' cost less the pool's least."""
+        pool = self.pool
+        recorded = pool.shares @ (target - pool.origin) @ np.append(theta, 1.0)
+        return float(recorded) - temperature * pool.soft_minimum(theta, temperature)[0]
+
     def matching(
         self, theta: Floats, target: Floats, temperature: float, stiffness: float
     ) -> Floats:
-        """Minimise the smoothed Fenchel-Young loss, which is convex, near `theta`.
+        """Minimise the `mismatch`, which is convex, plus a spring to `theta`.
 
         At its minimum the predicted decisions match the `target` parts on average.
         """
@@ -55,22 +61,25 @@ class Surrogate:
 
             return float(wanted @ at) / temperature - least, derivatives
 
-        return self._minimise(local, theta, theta, stiffness, 8)
+        return self._minimise(local, theta, theta, stiffness / temperature, 8)
 
-    def annealed(self, theta: Floats, noise: float, hottest: float) -> Floats:
+    def annealed(self, theta: Floats, noise: float, reach: float) -> Floats:
         """Return the best of the likeliest costs at falling temperatures.
 
         A row picks each member with odds exp(−cost / temperature), and then shows the record with
         odds exp(−loss / noise). As the temperature falls, this becomes the loss itself.
         """
         best, least, at = theta, self.value(theta), theta
-        for temperature in self.typical_gap() * hottest * 0.3 ** np.arange(6):
-            at = self._likeliest(at, noise, temperature)
+        stiffness = 1 / reach**2 / len(self.pool.shares)
+        for temperature in self.typical_gap() * reach * 0.1 * 0.25 ** np.arange(4):
+            at = self._likeliest(at, theta, noise, temperature, stiffness)
             if (value := self.value(at)) < least:
                 best, least = at, value
         return best
 
-    def _likeliest(self, theta: Floats, noise: float, temperature: float) -> Floats:
+    def _likeliest(
+        self, theta: Floats, anchor: Floats, noise: float, temperature: float, stiffness: float
+    ) -> Floats:
         pool, smooth = self.pool, self.smooth
         handicap = pool.losses / noise
 
@@ -87,7 +96,7 @@ class Surrogate:
 
             return hoped - least + smooth(at) / noise, derivatives
 
-        return self._minimise(local, theta, theta, 10.0 / len(pool.shares), 5)
+        return self._minimise(local, theta, anchor, stiffness, 5)
 
     def polished(self, theta: Floats, rng: np.random.Generator, lines: int, reach: float) -> Floats:
         """Move to the middle of the best stretch of one line after another."""
@@ -186,7 +195,7 @@ class Surrogate:
                 step = self.region.step(theta, metric, slope) - theta
             except invopt.SolveError:
                 break
-            if -slope @ step < 1e-4 * np.mean(stiffness):
+            if -slope @ step < 1e-2 / len(self.pool.shares):
                 break
             for share in 0.25 ** np.arange(8):
                 trial = total(theta + share * step)

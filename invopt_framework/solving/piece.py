@@ -1,0 +1,161 @@
+"""Solves the forward problems of a run of rows, sharing work between those that are alike.
+
+A row first tries its last active set, and another row's: if the KKT conditions then hold, that
+is its optimum, with no call to a solver. Only where the backend is `auto` are active sets also
+improved here, since a backend that the user names must do all the solving.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+
+from invopt_framework.arrays import Floats, Indices, Mask
+from invopt_framework.problem.convexity import curvature
+from invopt_framework.problem.parametric import ParametricProgram
+from invopt_framework.solving import active_sets as sets
+from invopt_framework.solving.batches import Batch
+from invopt_framework.solving.decisions import OUTCOMES, Decisions
+from invopt_framework.solving.program import Program, Solution
+from invopt_framework.solving.solver import Opened, Solver
+
+_CHUNK_CELLS = 1_000_000
+_CHUNK_ROWS = 2048
+_FEW_ROWS = 4
+_ROUNDS = 12
+_LARGE = 2000
+
+
+def chunks(program: ParametricProgram, count: int, width: int = 1) -> Iterator[slice]:
+    """Divide rows so that `width` numbers for each constraint of each fit in memory."""
+    size = program.n + program.m
+    cells = size * max(width, size if size <= sets.DENSE_SIZE else 8) + len(program.base)
+    step = min(max(_CHUNK_CELLS // cells, 1), _CHUNK_ROWS)
+    return (slice(top, top + step) for top in range(0, count, step))
+
+
+@attrs.define(eq=False)
+class Piece:
+    """Rows of features at one θ, with each row's `tilt` of the costs and its `last` active set.
+
+    `starts` holds, by row, what a backend needs to start warm; None keeps none.
+    """
+
+    program: ParametricProgram
+    solver: Solver
+    theta: Floats
+    features: Floats
+    tilt: Floats | None
+    last: sets.ActiveSets | None
+    starts: dict[int, Solution] | None = None
+    opened: Opened | None = None
+
+    def solve(self, found: Decisions) -> None:
+        """Fill in the decisions of all the rows."""
+        program = self.program
+        if len(self.features) == 1 and program.n <= sets.DENSE_SIZE:
+            numbers = program.numbers(self.features[0], self.theta)
+            if self.tilt is not None:
+                numbers[: program.n] += self.tilt[0]
+            if not len(program.unknown_terms("hessian")) or self._convex(numbers[None], found)[0]:
+                self._ask(program.program(numbers), 0, found)
+            return
+        for rows in chunks(program, len(self.features)):
+            numbers = program.numbers(self.features[rows], self.theta)
+            if self.tilt is not None:
+                numbers[:, : program.n] += self.tilt[rows]
+            self._solve_chunk(numbers, rows, found)
+
+    def _solve_chunk(self, numbers: Floats, rows: slice, everything: Decisions) -> None:
+        program, found = self.program, everything[rows]
+        size, batch = program.n + program.m, Batch.of(program, numbers)
+        pending = np.flatnonzero(self._convex(numbers, found))
+        last = None if self.last is None else self.last[rows]
+        together = sets.is_vectorised(program.n, program.m, sets.is_separable(program.hessian))
+        alike = not (program.varies("hessian") or program.varies("matrix"))
+        # A simplex solver that starts from its last basis is faster than a new factorisation,
+        # so an LP's active set is worth trying only where several rows share it.
+        cheap = together or program.quadratic
+        reuse = not len(program.integer) and (cheap or (alike and size <= _LARGE))
+        fewest = 1 if program.quadratic and size > 4 * sets.DENSE_SIZE else _FEW_ROWS
+        if reuse and len(pending) >= fewest:
+            if last is not None:
+                tried = pending if cheap else pending[_shared(last[pending])]
+                left = self._settle(batch, tried, last[tried], found)
+                pending = left if cheap else np.union1d(left, np.setdiff1d(pending, tried))
+            elif rows.start:
+                pending = self._settle(batch, pending, everything.active[[rows.start - 1]], found)
+        misses = 0
+        while len(pending):
+            row, pending = int(pending[0]), pending[1:]
+            self._ask(program.program(numbers[row]), rows.start + row, everything)
+            if reuse and misses < 2 and len(pending) >= fewest and found.outcome[row] == 0:
+                before = len(pending)
+                pending = self._settle(batch, pending, found.active[[row]], found)
+                misses = misses + 1 if before - len(pending) < 2 + 0.04 * before else 0
+
+    def _settle(
+        self, batch: Batch, pending: Indices, guess: sets.ActiveSets, found: Decisions
+    ) -> Indices:
+        """Record the rows that guessed active sets solve, and return the others."""
+        program, size = self.program, self.program.n + self.program.m
+        guess = np.broadcast_to(guess, (len(pending), size))
+        curved = program.definite or (program.quadratic and size <= sets.DENSE_SIZE)
+        rounds = _ROUNDS if self.solver.automatic and curved else 1
+        for attempt in range(rounds if len(pending) else 0):
+            part = batch if len(pending) == len(batch) else batch[pending]
+            with np.errstate(all="ignore"):
+                x, duals, proven, better = sets.try_active_sets(part, guess)
+            done = pending[proven]
+            found.x[done], found.duals[done] = x[proven], duals[proven]
+            found.active[done] = guess[proven]
+            pending, guess = pending[~proven], better[~proven]
+            few = len(pending) < _FEW_ROWS and program.n <= sets.DENSE_SIZE
+            stuck = attempt >= 2 and not len(done) and not program.definite
+            if not len(pending) or few or stuck:
+                break
+        return pending
+
+    def _convex(self, numbers: Floats, found: Decisions) -> Mask:
+        """Mark the rows whose Hessian is convex, and record the others as such."""
+        program = self.program
+        convex = np.ones(len(numbers), bool)
+        if len(program.unknown_terms("hessian")):
+            values = numbers[:, program.sections.hessian]
+            if (program.hessian.rows == program.hessian.columns).all():
+                convex &= values.min(axis=1) >= -1e-14 * np.abs(values).max(axis=1)
+            else:
+                distinct = values[:1] if (values == values[0]).all() else values
+                hessians = (attrs.evolve(program.hessian, values=row) for row in distinct)
+                convex &= np.array([curvature(hessian) >= 0 for hessian in hessians])
+            found.outcome[~convex] = OUTCOMES.index("not convex")
+        return convex
+
+    def _ask(self, program: Program, row: int, found: Decisions) -> None:
+        """Have a backend solve one row."""
+        if self.opened is None or not self.opened.fits(program):
+            self.opened = self.solver.open(program)
+        solution = self.opened.solve(program, self.starts.get(row) if self.starts else None)
+        if solution.status != "optimal":
+            found.outcome[row] = OUTCOMES.index(solution.status)
+            return
+        found.x[row] = solution.x
+        if solution.basis is not None and self.starts is not None:
+            self.starts[row] = Solution("optimal", basis=solution.basis)
+        if solution.duals is not None and not len(program.integer):
+            sizes = np.concatenate((np.ones(program.n), program.matrix.row_sizes()))
+            active = sets.active_sets(solution.duals, sizes, program.lower == program.upper)
+            active[np.isinf(np.where(active > 0, program.lower, program.upper))] = 0
+            found.duals[row], found.active[row] = solution.duals, active
+
+
+def _shared(active: sets.ActiveSets) -> Mask:
+    """Mark the rows whose linear system is also that of several others."""
+    keys = np.packbits(active != 0, axis=1)
+    _, group, counts = np.unique(
+        keys.view(f"V{keys.shape[1]}"), return_inverse=True, return_counts=True
+    )
+    shared: Mask = counts[group.ravel()] >= 3
+    return shared
