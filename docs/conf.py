@@ -15,5 +15,4 @@ add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 
-html_theme = "furo"
 html_show_copyright = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import math
 import numbers
@@ -70,10 +71,10 @@ def _hint(factory: type[Any], field: attrs.Attribute[Any]) -> Any:
     # One at a time, since another annotation may name what only a type checker imports.
     holder = types.SimpleNamespace(__annotations__={"hint": field.type})
     scope = getattr(sys.modules.get(owner.__module__), "__dict__", {})
-    try:
-        return typing.get_type_hints(holder, scope)["hint"] if field.type else type(field.default)
-    except (NameError, AttributeError):
-        return type(field.default)
+    if field.type is not None:
+        with contextlib.suppress(NameError, AttributeError):
+            return typing.get_type_hints(holder, scope)["hint"]
+    return {bool: bool, int: int | float, float: float}.get(type(field.default), Any)
 
 
 def _converted(value: Any, hint: Any) -> Any:
@@ -82,7 +83,8 @@ def _converted(value: Any, hint: Any) -> Any:
     if origin in (Union, types.UnionType):
         if value is None and type(None) in arguments:
             return None
-        for member in [m for m in arguments if m is not types.NoneType]:
+        members: list[Any] = [m for m in arguments if m is not types.NoneType]
+        for member in members:
             try:
                 return _converted(value, member)
             except (TypeError, ValueError):

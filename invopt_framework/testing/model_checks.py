@@ -6,6 +6,7 @@ import copy
 import functools
 import inspect
 import sys
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -112,13 +113,17 @@ def _inputs_unchanged(subject: Subject) -> None:
         model = _built(subject, "inputs unchanged", example)
         expect(repr(example) == keys, "problem() changed the values of its keys")
         forward: Any = model.forward
-        u = model.unknowns
-        unknowns = {n: Unknown(*ends) for n, *ends in zip(u.names, u.lower, u.upper, strict=True)}
+        table = example if isinstance(example, Mapping) else _table(example)
+        unknowns = {name: Unknown.of(name, given) for name, given in table["unknowns"].items()}
         before = repr((forward, unknowns))
         first = repr(forward.problem(unknowns))
         expect(repr((forward, unknowns)) == before, "problem() changed its keys or the unknowns")
         second = repr(forward.problem(unknowns))
         expect(first == second, "problem() gave another problem when it was called again")
+
+
+def _table(path: str | Path) -> dict[str, Any]:
+    return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
 
 
 def _has_optimum(subject: Subject) -> None:

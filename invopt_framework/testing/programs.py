@@ -30,7 +30,7 @@ def _program(cost: list[float], rows: ArrayLike, *bounds: tuple[float, float]) -
 
 def _linear() -> Solved:
     """Every sort of bound and row: one-sided, free, fixed, ranged and equal."""
-    rows = [[1.0, 1, 0, 0, 0], [-1, 0, 1, 0, 0], [0, 0, 0, 1, 1], [1, 1, 1, 1, 1]]
+    rows = [[1, 1, 0, 0, 0], [-1, 0, 1, 0, 0], [0, 0, 0, 1, 1], [1, 1, 1, 1, 1]]
     variables = (0, INF), (-INF, 3), (-INF, INF), (2, 2), (-INF, INF)
     program = _program(
         [-2.5, -2, 1, 1, 1], rows, *variables, (-INF, 4), (-3, -3), (1, 5), (-INF, INF)
@@ -50,7 +50,7 @@ def _quadratic() -> Solved:
 
 def _integer() -> Solved:
     """Integers that are not binary, and that rounding the relaxation does not find."""
-    rows = [[6.0, 4, 0], [1, 2, 0], [0, 0, 2]]
+    rows = [[6, 4, 0], [1, 2, 0], [0, 0, 2]]
     program = _program([-5, -4, 1], rows, (0, 9), (0, 9), (-9, 9), (-INF, 24), (-INF, 6), (-5, INF))
     return Solved(attrs.evolve(program, integer=np.arange(3)), np.array([4, 0, -2], float))
 

@@ -81,3 +81,8 @@ def test_numbers_survive_as_text(number, seed):
     assert configured("c", Options, {"number": repr(number), "seed": str(seed)}) == Options(
         number, seed
     )
+
+
+def test_an_option_with_no_annotation_follows_its_default():
+    bare = attrs.make_class("Bare", {"key": attrs.field(), "size": attrs.field(default=1)})
+    assert configured("c", bare, {"key": "7", "size": "0.5"}) == bare("7", 0.5)
