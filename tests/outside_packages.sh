@@ -8,7 +8,7 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 unset PYTHONPATH
 uv venv --quiet venv
-. venv/bin/activate
+export VIRTUAL_ENV="$work/venv" PATH="$work/venv/bin:$PATH"
 uv build --quiet --wheel --out-dir dist "$root"
 uv pip install --quiet dist/*.whl pytest
 
