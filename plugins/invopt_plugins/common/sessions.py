@@ -93,7 +93,7 @@ class CheckedSession(abc.ABC):
             return Solution(found.status, message=found.message), ended
         refined = invopt.refine(program, found)
         if refined is not found or found.status == "failed":
-            return refined, refined is not found
+            return refined, refined is not found and not _is_adrift(program, found.x)
         wrong = "no duals prove its point" if found.duals is None else invopt.fault(program, found)
         return Solution("failed", message=wrong) if wrong else found, False
 
@@ -158,6 +158,15 @@ def _in_units(program: Program, unit: float) -> Program:
         return program
     vectors = {name: getattr(program, name) / unit for name in ("cost", "lower", "upper")}
     return attrs.evolve(program, **vectors, constant=program.constant / unit**2)
+
+
+def _is_adrift(program: Program, x: Floats) -> bool:
+    """Say whether x lies so far along a flat direction that its objective drowns in rounding."""
+    hessian = program.hessian
+    if not len(hessian.rows):
+        return False
+    terms = hessian.values * x[hessian.rows] * x[hessian.columns]
+    return bool(np.abs(terms).sum() > 1e7 * (terms.sum() + abs(program.cost @ x)))
 
 
 def _rays(program: Program, x: Floats) -> Program:

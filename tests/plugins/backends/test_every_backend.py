@@ -42,9 +42,9 @@ def test_degenerate_programs_are_solved_exactly_and_silently(backend, quadratic,
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("unit", [1e-5, 1e6])
+@pytest.mark.parametrize("unit", [1e-5, 1e4, 1e6])
 def test_tiny_and_huge_decisions_are_as_exact(backend, unit):
-    for seed in (3, 8, 25, 44):
+    for seed in (3, 25, 44, 90, 287):
         problem, minimum = planted(seed)
         vectors = {name: getattr(problem, name) * unit for name in ("cost", "lower", "upper")}
         found = solve(backend, attrs.evolve(problem, **vectors, constant=0.0))
