@@ -71,7 +71,9 @@ class Search:
             # A guess that beats the claimed optimum shows that the solver cut it off.
             if guess is not None:
                 self._try(self._fixed(guess))
-            if abs(self.value - bound) <= _SOLVER_GAP * max(abs(self.value), 0.1):
+            if abs(self.value - bound) <= _SOLVER_GAP * abs(self.value) + 1e-9 * abs(
+                program.constant
+            ):
                 return Solution("optimal", self.best, bound=min(bound, self.value))
         if claimed.status in ("infeasible", "unbounded") and not len(program.pairs):
             return claimed if guess is None else None

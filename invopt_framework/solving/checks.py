@@ -35,7 +35,7 @@ def fault(program: Program, solution: Solution) -> str:
     n, bent = len(x), program.hessian @ x
     residual = bent + program.cost - duals[:n] - duals[n:] @ program.matrix.operator
     slack = np.minimum(np.where(duals > 0, above, below), reach.sum())
-    error = np.abs(residual) @ reach + np.abs(duals) @ slack
+    error = np.abs(residual) @ reach + np.abs(duals * slack).sum()
     if error <= 1e-9 or error <= OPTIMALITY * ((np.abs(bent) + np.abs(program.cost)) @ reach):
         return ""
     return f"its point misses the optimality conditions by {error:.1e}"

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import attrs
 
 from invopt_framework.arrays import Mask
 from invopt_framework.errors import PlanningError
@@ -40,6 +42,7 @@ class Solver:
         self.backends = dict(backends)
         self.automatic = automatic
         self.used: set[str] = set()
+        self.spread: Callable[..., list[Any]] | None = None
         limits = [getattr(backend, "time_limit", None) for backend in backends.values()]
         self.time_limit: float = min(math.inf if limit is None else limit for limit in limits)
 
@@ -100,7 +103,8 @@ class Opened:
         search = Search(program, self._relaxer, time.monotonic() + time_limit)
         name = self.names[0]
         if solves_natively(self.solver.backends[name], program.features):
-            settled = search.confirm(self._ask(name, program, time_limit, None), guess)
+            tight = attrs.evolve(search.relaxation, integer=program.integer, pairs=program.pairs)
+            settled = search.confirm(search.opened._ask(name, tight, time_limit, None), guess)
             if settled is not None:
                 return settled
         return search.run(guess)
@@ -138,7 +142,11 @@ class Opened:
             self.sessions[key] = self.solver.backends[name].open(program)
             self.solver.used.add(name)
         solution = self.sessions[key].solve(program, time_limit, start)
-        if wrong := fault(program, solution):
+        wrong = fault(program, solution)
+        if wrong and solution.status == "optimal" and not key[1]:
+            solution = _mended(program, solution)
+            wrong = fault(program, solution)
+        if wrong:
             if solution.status == "time-limit":
                 solution = Solution("time-limit", bound=solution.bound)
             else:
@@ -146,3 +154,13 @@ class Opened:
         if solution.status == "failed":
             return Solution("failed", message=f"{name} failed: {solution.message}")
         return solution if scaling is None else scaling.undo(solution)
+
+
+def _mended(program: Program, solution: Solution) -> Solution:
+    """Return the exact optimum near a point that falls short, where there is one."""
+    from invopt_framework.solving.polish import refine
+
+    x, duals = solution.x, solution.duals
+    if x is None or len(x) != program.n or duals is None or len(duals) != len(program.lower):
+        return solution
+    return refine(program, solution)

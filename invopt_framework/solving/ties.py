@@ -7,6 +7,7 @@ import numpy as np
 
 from invopt_framework.arrays import Floats, Mask, Sparse
 from invopt_framework.solving.active_sets import TOLERANCE, ActiveSystem, active_sets
+from invopt_framework.solving.batches import Batch
 from invopt_framework.solving.decisions import Decisions
 from invopt_framework.solving.forward import Forward
 from invopt_framework.solving.program import Program, Quadratic
@@ -49,8 +50,10 @@ def nearest(forward: Forward, decisions: Decisions) -> Floats:
                 face = _decisions_like(program, x[row], strong[offset])
                 x[row] = _closest(forward, face, distance, x[row])
             if dual[offset]:
-                distance = squared_distance(observed.dual, target)
-                y[row] = _closest(forward, _multipliers_of(program, x[row]), distance, y[row])
+                sizes = program.matrix.row_sizes()
+                distance = squared_distance(observed.dual.T.scaled(1 / sizes).T, target)
+                face = _multipliers_of(program, x[row])
+                y[row] = _closest(forward, face, distance, y[row] * sizes) / sizes
     return observed.values(x, y)
 
 
@@ -66,8 +69,15 @@ def _suspects(
     dual = part.solved & residuals[:, observed.is_dual].any(axis=1)
     if len(model.program.integer):
         return part.active, primal, dual
-    batch = forward.batch(decisions.theta, rows)
-    strong = active_sets(part.duals, batch.sizes, batch.lower == batch.upper) * (part.active != 0)
+    numbers = model.program.numbers(forward.data.features[rows], decisions.theta)
+    batch = Batch.of(model.program, numbers)
+    duals = part.duals
+    if model.program.quadratic:
+        # Where the gradient is zero every dual is noise, so the largest is no measure for the rest.
+        bent = np.abs(numbers[:, model.program.sections.hessian]).max(axis=1, keepdims=True)
+        noise = TOLERANCE * bent * np.abs(part.x).max(axis=1, keepdims=True)
+        duals = duals * (np.abs(duals) * batch.sizes > noise)
+    strong = active_sets(duals, batch.sizes, batch.lower == batch.upper) * (part.active != 0)
     # Pulling the decision towards the record moves it without end only along a tie.
     right = np.zeros((*strong.shape, 1))
     right[:, :n, 0] = pull * (strong[:, :n] == 0)
@@ -91,16 +101,16 @@ def _decisions_like(program: Program, x: Floats, strong: np.ndarray) -> Program:
 
 
 def _multipliers_of(program: Program, x: Floats) -> Program:
-    """Return the set of the rows' multipliers that prove x optimal."""
+    """Return the set of the rows' multipliers that prove x optimal, each times its row's size."""
     n, activity = program.n, program.activity(x)
     sizes = np.concatenate((np.ones(n), program.matrix.row_sizes()))
-    margin = 10 * TOLERANCE * sizes * np.abs(x).max()
+    margin = 10 * TOLERANCE * sizes * (np.abs(x).max() + 1e-5)
     least = np.where(activity >= program.upper - margin, -np.inf, 0.0)
     most = np.where(activity <= program.lower + margin, np.inf, 0.0)
     slope = program.hessian @ x + program.cost
     lower = np.concatenate((least[n:], slope - most[:n]))
     upper = np.concatenate((most[n:], slope - least[:n]))
-    return Program(np.zeros(program.m), program.matrix.T, lower, upper)
+    return Program(np.zeros(program.m), program.matrix.scaled(1 / sizes[n:]).T, lower, upper)
 
 
 def _closest(forward: Forward, face: Program, distance: Quadratic, known: Floats) -> Floats:

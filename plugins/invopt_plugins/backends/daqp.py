@@ -15,7 +15,8 @@ from invopt_framework import Floats, Program, Solution
 _STATUS: dict[int, invopt.Status] = {-1: "infeasible", -3: "unbounded", -7: "time-limit"}
 _EQUALITY = 5
 _INFINITY = 1e30
-_SETTINGS = {"primal_tol": 1e-9, "eq_reduction": -1, "iter_limit": 20_000}
+_ROOM = 1e-8
+_SETTINGS = {"primal_tol": 1e-9, "eta_prox": 1e-9, "eq_reduction": -1, "iter_limit": 20_000}
 
 
 @attrs.frozen
@@ -51,12 +52,30 @@ class DaqpSession:
         # DAQP silently misreads strided vectors; these calls make contiguous copies.
         lower, upper = np.maximum(program.lower, -_INFINITY), np.minimum(program.upper, _INFINITY)
         if (lower > upper).any():
-            return Solution("infeasible")
+            if (lower - upper > 1e-12 * np.abs(upper)).any():
+                return Solution("infeasible")
+            lower = np.minimum(lower, upper)
+        first = self.cost is None
         sense = (lower == upper).astype(np.intc) * _EQUALITY
         if not len(program.hessian.rows):
-            return _solve_linear(program, lower, upper, sense, time_limit)
+            solution = _solve_once(program, lower, upper, sense, time_limit)
+        else:
+            solution = self._solve_again(program, lower, upper, sense, time_limit)
+        if solution.status in ("unbounded", "failed") or (
+            first and solution.status == "infeasible"
+        ):
+            # DAQP can take its first step, which only reaches the equalities, for an endless ray,
+            # and can miss a feasible set that is a single point. A little room cures both.
+            lower, upper = lower - _ROOM * (1 + np.abs(lower)), upper + _ROOM * (1 + np.abs(upper))
+            solution = _solve_once(program, lower, upper, 0 * sense, time_limit)
+            return invopt.refine(program, solution)
+        return solution
+
+    def _solve_again(
+        self, program: Program, lower: Floats, upper: Floats, sense: np.ndarray, time_limit: float
+    ) -> Solution:
         if self.cost is None:
-            self.model.settings = _SETTINGS
+            self.model.settings = _settings(program)
             hessian, cost = program.hessian.dense, program.cost.copy()
             flag, _ = self.model.setup(hessian, cost, program.matrix.dense, upper, lower, sense)
         else:
@@ -71,15 +90,22 @@ class DaqpSession:
         return Solution(_STATUS.get(flag, "failed"), message=f"exit flag {flag}")
 
 
-def _solve_linear(
+def _solve_once(
     program: Program, lower: Floats, upper: Floats, sense: np.ndarray, time_limit: float
 ) -> Solution:
-    """Solve an LP in one call, since a workspace cannot be set up without a Hessian."""
+    """Solve with no workspace, which cannot be set up without a Hessian."""
     import daqp
 
     limit = time_limit if time_limit < math.inf else 0.0
-    problem = (None, program.cost.copy(), program.matrix.dense, upper, lower, sense)
-    return _solution(*daqp.solve(*problem, time_limit=limit, **_SETTINGS))
+    hessian = program.hessian.dense if len(program.hessian.rows) else None
+    problem = (hessian, program.cost.copy(), program.matrix.dense, upper, lower, sense)
+    return _solution(*daqp.solve(*problem, time_limit=limit, **_settings(program)))
+
+
+def _settings(program: Program) -> dict[str, float]:
+    """Regularise in step with the costs that meet no curvature: rounding grows as their ratio."""
+    flat = program.cost[program.hessian.dense.diagonal() == 0] if len(program.hessian.rows) else ()
+    return _SETTINGS | {"eps_prox": -max(1e-3 * np.abs(flat).max(initial=0.0), 1e-6)}
 
 
 def _solution(x: Floats, _: float, flag: int, details: dict[str, Any]) -> Solution:
