@@ -36,11 +36,9 @@ def read_mps(file: Path) -> tuple[invopt.Problem, list[float]]:
 def _text(file: Path) -> str:
     opened: Any = gzip.open if file.suffix.lower() == ".gz" else open
     try:
-        with opened(file, "rt", encoding="utf-8-sig") as stream:
-            return str(stream.read())
-    except UnicodeError:
-        raise invopt.InputError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-    except (OSError, EOFError, zlib.error) as error:
+        with opened(file, "rb") as stream, invopt.decoded(stream) as text:
+            return "\n".join(line.rstrip("\r\n") for line in text) + "\n"
+    except (OSError, EOFError, ValueError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise invopt.InputError(f"cannot read {file}: {reason}") from None
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 import invopt_framework as invopt
+from invopt_plugins.examples import EXAMPLES
 
 
 @attrs.frozen(kw_only=True)
@@ -13,6 +14,8 @@ class Consumer:
 
     Each list has one entry for each good: a number, an unknown, a signal, or arithmetic of them.
     """
+
+    example = EXAMPLES / "consumer.toml"
 
     goods: Sequence[str]
     utility: Sequence[invopt.Entry]

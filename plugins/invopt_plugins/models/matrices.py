@@ -7,11 +7,14 @@ from typing import Any
 import attrs
 
 import invopt_framework as invopt
+from invopt_plugins.examples import EXAMPLES
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class LinearModel:
     """Optimise c'x subject to A x (relations) b and lower <= x <= upper."""
+
+    example = EXAMPLES / "lp.toml"
 
     variables: Sequence[str]
     c: Any
@@ -31,6 +34,8 @@ class LinearModel:
 @attrs.frozen(kw_only=True, eq=False)
 class QuadraticModel(LinearModel):
     """Optimise x'Qx/2 + c'x subject to A x (relations) b and lower <= x <= upper."""
+
+    example = EXAMPLES / "qp.toml"
 
     Q: Any
 

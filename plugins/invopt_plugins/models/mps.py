@@ -10,6 +10,7 @@ import attrs
 
 import invopt_framework as invopt
 from invopt_plugins.common.mps_files import read_mps
+from invopt_plugins.examples import EXAMPLES
 
 _PLACEHOLDER = re.compile(r"\{(\w*)\}")
 # A name in an entry, placeholders and all.
@@ -23,6 +24,8 @@ class MpsModel:
     In an entry, `{name}` stands for the name that matched and `{value}` for the file's number.
     `coefficients` is a table of rows, each a table of columns, and has `{row}` and `{column}`.
     """
+
+    example = EXAMPLES / "mps.toml"
 
     file: Path = attrs.field(converter=Path)
     cost: Mapping[str, Any] = attrs.field(factory=dict)

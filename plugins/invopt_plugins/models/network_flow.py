@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 import invopt_framework as invopt
+from invopt_plugins.examples import EXAMPLES
 
 
 @attrs.frozen(kw_only=True)
@@ -30,6 +31,8 @@ class NetworkFlow:
     `nodes` gives each node's demand, which is negative for a supply. Each edge is a variable
     and each node is a row, so the price at a node is its dual.
     """
+
+    example = EXAMPLES / "network-flow.toml"
 
     nodes: Mapping[str, invopt.Entry]
     edges: Mapping[str, Edge]

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 import invopt_framework as invopt
+from invopt_plugins.examples import EXAMPLES
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -18,6 +19,8 @@ class PyomoModel:
     With a file, `model` is the name that the file gives the model. `signals` lists mutable
     Params, by name or as components, or maps each to its columns: `on = "on_{index}"`.
     """
+
+    example = EXAMPLES / "pyomo.toml"
 
     file: Path | None = attrs.field(default=None, converter=attrs.converters.optional(Path))
     model: Any = "model"

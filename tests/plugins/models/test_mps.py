@@ -73,11 +73,13 @@ def numbers(model, **values):
     [
         (MPS, "demo.mps"),
         ("\ufeff" + MPS.replace("\n", "\r\n"), "DÉMO.MPS"),
+        (MPS.encode("utf-16"), "demo.mps"),
+        (("* Coûts de l'année\n" + MPS).encode("cp1252"), "demo.mps"),
         (gzip.compress(MPS.encode(), mtime=0), "demo.mps.gz"),
         (MPS.replace("OBJSENSE\n    MAX", "OBJSENSE MAXIMIZE"), "demo.mps"),
         ("*SENSE:Maximize\n" + MPS.replace("OBJSENSE\n    MAX\n", ""), "pulp.mps"),
     ],
-    ids=["plain", "windows", "gzip", "one-line sense", "pulp"],
+    ids=["plain", "windows", "utf-16", "cp1252", "gzip", "one-line sense", "pulp"],
 )
 def test_every_section_is_read(load, text, name):
     model = load(text, name)

@@ -30,7 +30,7 @@ def compiled(m, signals=("demand",), unknowns=None, **keys):
 
 def decided(model, theta, **signals):
     table = invopt.predict(model, {name: [value] for name, value in signals.items()}, theta)
-    return {name: float(table[name][0]) for name in table}
+    return {name: float(table[name][0]) for name in table if name not in signals}
 
 
 COSTS = {"cost[1]": 2.0, "cost[2]": 7.0}

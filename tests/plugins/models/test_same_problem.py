@@ -114,7 +114,7 @@ def test_the_price_at_a_node_is_the_cost_of_one_more_unit(tmp_path):
     [
         ('target = "4"', 'target = "44"', "edges.f14: unknown node '44'"),
         ('target = "4"', 'target = "1"', "edges.f14 needs a source and a target"),
-        ("congestion = 2", "congeston = 2", "did you mean 'congestion'"),
+        ("congestion = 2", "congeston = 2", "did you mean 'edges.y1.congestion'"),
         ('y1 = { target = "1", capacity = 3, congestion = 2 }', "y1 = 3", "y1"),
     ],
 )
