@@ -146,3 +146,74 @@ def large_lp(seed, n=10_000, unknown=100, kind="lp"):
     keys = {"c": c, "A": matrix, "b": b, "lower": 0}
     keys |= {"Q": rng.uniform(1, 3, n)} if kind == "qp" else {}
     return _family(rng, (1, 3), truth, (1, 5), kind, **keys)
+
+
+def lp_sides(seed, n=8, m=6):
+    """An LP with known costs, which vary, and unknown capacities."""
+    rng = np.random.default_rng(seed)
+    truth = _named("b", rng.uniform(2, 4, m))
+    keys = {"sense": "max", "c": names("p", n), "A": rng.uniform(0.1, 1, (m, n)), "b": list(truth)}
+    return _family(rng, (1, 3), truth, (0, 10), "lp", relations="<=", lower=0, **keys)
+
+
+def costs_and_bounds(seed, n=6, kind="lp"):
+    """Plants with unknown costs and unknown capacities, beside an import at a varying price."""
+    rng = np.random.default_rng(seed)
+    costs, caps = _named("c", rng.uniform(1, 5, n)), _named("u", rng.uniform(1, 3, n))
+    box = dict.fromkeys(costs, (0, 8)) | dict.fromkeys(caps, (0, 6))
+    keys = {"c": [*costs, "price"], "A": [[1] * (n + 1)], "b": ["2 * d"], "relations": "=="}
+    keys |= {"Q": rng.uniform(0.5, 2, n + 1)} if kind == "qp" else {}
+    return _family(rng, (0.5, 7), costs | caps, box, kind, lower=0, upper=[*caps, np.inf], **keys)
+
+
+def semidefinite(seed, n=8, m=4, rank=3):
+    rng = np.random.default_rng(seed)
+    root, truth = rng.normal(size=(n, rank)), _named("c", rng.uniform(1, 5, n))
+    keys = {"Q": root @ root.T / rank, "c": list(truth), "A": rng.uniform(0, 1, (m, n))}
+    return _family(rng, (1, 3), truth, (1, 5), b=names("b", m), lower=0, upper=10, **keys)
+
+
+def knapsack(seed, n=8):
+    rng = np.random.default_rng(seed)
+    truth = _named("v", rng.uniform(1, 10, n))
+    keys = {"sense": "max", "c": list(truth), "A": [names("w", n)], "b": [1.2 * n]}
+    keys |= {"relations": "<=", "lower": 0, "upper": 1, "integer": names("x", n)}
+    return _family(rng, (1, 5), truth, (0, 10), "lp", **keys)
+
+
+def curvatures(seed, n=4):
+    """A consumer whose linear and quadratic utilities are both unknown, but for one."""
+    rng = np.random.default_rng(seed)
+    q, r = _named("q", rng.uniform(1, 4, n)), _named("r", rng.uniform(3, 6, n))
+    keys = {"sense": "max", "Q": [f"-{name}" for name in q], "lower": 0}
+    keys["c"] = [f"{name} - p{i + 1}" for i, name in enumerate(r)]
+    keys |= {"A": [[1] * n], "b": [n], "relations": "<="}
+    return _family(rng, (0, 3), q | r, (-2, 10), **keys)
+
+
+def usage_rates(seed, n=4):
+    """A QP in which each product's use of one resource is unknown."""
+    rng = np.random.default_rng(seed)
+    truth = _named("a", rng.uniform(0.5, 2, n))
+    keys = {
+        "Q": np.ones(n),
+        "c": [f"-{p}" for p in names("p", n)],
+        "A": [list(truth)],
+        "b": ["2 * b"],
+    }
+    return _family(rng, (1, 4), truth, (0, 5), relations="<=", lower=0, **keys)
+
+
+FURTHER = {
+    "budget": paper_budget,
+    "transshipment": transshipment,
+    "LP right-hand sides": lp_sides,
+    "QP right-hand sides": qp_sides,
+    "LP costs and bounds": costs_and_bounds,
+    "QP costs and bounds": lambda seed: costs_and_bounds(seed, kind="qp"),
+    "semidefinite Q": semidefinite,
+    "0/1 knapsack": knapsack,
+    "unknowns in Q": curvatures,
+    "unknowns in A": usage_rates,
+}
+"""Further families on which the default fit is judged."""

@@ -171,7 +171,7 @@ def _solved(matrix: Sparse, right: Floats) -> Floats:
             return np.linalg.solve(matrix.dense, right)
         import scipy.sparse.linalg
 
-        return scipy.sparse.linalg.splu(matrix.csc, "MMD_AT_PLUS_A", 0.01).solve(right)
+        return scipy.sparse.linalg.splu(matrix.csc, relax=1, panel_size=1).solve(right)
     except (np.linalg.LinAlgError, RuntimeError):
         return np.full(right.shape, np.nan)
 

@@ -59,7 +59,7 @@ class CostSearch:
             )
             theta = surrogate.matching(centre, self.target, temperature, 0.1 * gap / reach)
             promised = loss(centre) - loss(theta)
-            score = self._try(theta)[0]
+            score, added = self._try(theta)
             gained = loss(centre) - loss(theta) if score.failed <= before.failed else -np.inf
             if gained > 0.1 * promised:
                 moved = np.linalg.norm((theta - centre) / self.scale)
@@ -68,7 +68,7 @@ class CostSearch:
                 reach *= 1.5 if bold else 0.6 if moved < 0.1 * reach else 0.9
             else:
                 reach *= 0.6
-            stale = 0 if self.best.beats(before, 0.01) else stale + 1
+            stale = 0 if self.best.beats(before, 0.01) else stale + (1 if added else 2)
 
     def refine(self, passes: int, patience: int) -> None:
         """Lower the loss itself, until several rounds in a row have gained nothing."""
@@ -113,7 +113,8 @@ class CostSearch:
             before = self.best
             centre = self._surrogate().centred(before.theta, anchor)
             theta = self.region.clip(before.theta + share * (centre - before.theta))
-            if self._try(theta, ties_win=True)[1] == 0:
+            added = self._try(theta, ties_win=True)[1]
+            if not added or (self.best is not before and not self.best.beats(before, 1e-6)):
                 return
             share *= 0.6 if self.best is before else 1.0
 

@@ -36,7 +36,7 @@ class Search:
         # A convex fit to all the rows and their duals leaves little to search for.
         informed = model.observed.has_duals and convex_rows(model) >= len(misfit.data)
         affordable = 4e6 / _pass_cost(model, len(misfit.data)) / (4 if informed else 1)
-        self.passes = int(np.clip(effort * affordable, 6 if informed else 20 + 60 * effort, 1500))
+        self.passes = int(np.clip(effort * affordable, 0 if informed else 20 + 60 * effort, 1500))
         self.deadline = misfit.forward.passes + self.passes
 
     @property
@@ -103,7 +103,7 @@ class Search:
         """Take turns between the costs, and whatever moves the predictions continuously."""
         alone = self.costs.sum() == self.free.sum()
         for turn in range(turns):
-            if self.left < 4:
+            if self.left < 10:
                 break
             before, passes = best, self.left if alone else min(self.left // 4 + 4, 40)
             search = CostSearch(self.misfit, best, self.scale, self.misfit.forward.passes)
