@@ -1,0 +1,32 @@
+"""`invopt simulate`."""
+
+from typing import Any
+
+import click
+
+from invopt_framework.cli.predict import parameters, write_decisions
+from invopt_framework.errors import InputError
+from invopt_framework.fitting.simulation import DEFAULT_NOISE, DISTRIBUTIONS, Noise
+
+MAX_ROWS = 100_000_000
+
+
+@click.command("simulate", context_settings={"show_default": True})
+@parameters
+@click.option(
+    "--noise", default=DEFAULT_NOISE, help="Standard deviation, or half-width if uniform."
+)
+@click.option(
+    "--distribution", type=click.Choice(DISTRIBUTIONS), default="normal", help="Of the noise."
+)
+@click.option("--relative", is_flag=True, help="Take --noise as a fraction of each value.")
+@click.option("--seed", default=0, help="The same seed gives the same table.")
+@click.option("--rows", type=click.IntRange(1, MAX_ROWS), help="For a model with no signals.")
+def command(
+    noise: float, distribution: str, relative: bool, seed: int, rows: int | None, **given: Any
+) -> None:
+    """Draw a noisy decision for each row of signals in DATA, as CSV that `invopt fit` can read."""
+    if rows is not None and given["data"] is not None:
+        raise InputError("give either DATA or --rows, but not both")
+    given["data"] = rows or given["data"]
+    write_decisions(**given, noise=Noise(noise, distribution, relative, seed))
