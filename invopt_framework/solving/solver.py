@@ -126,6 +126,10 @@ class Opened:
             if best is None or solution.status != "failed":
                 best = solution
         assert best is not None
+        lower, upper = program.lower, program.upper
+        if (lower > upper).any() and (lower - upper <= 1e-12 * abs(upper)).all():
+            # Bounds that should meet have crossed by rounding.
+            return self.convex(program.within(lower.clip(max=upper), upper), time_limit, start)
         return best
 
     def _relaxer(self, relaxation: Program) -> Opened:

@@ -52,9 +52,7 @@ class DaqpSession:
         # DAQP silently misreads strided vectors; these calls make contiguous copies.
         lower, upper = np.maximum(program.lower, -_INFINITY), np.minimum(program.upper, _INFINITY)
         if (lower > upper).any():
-            if (lower - upper > 1e-12 * np.abs(upper)).any():
-                return Solution("infeasible")
-            lower = np.minimum(lower, upper)
+            return Solution("infeasible")
         first = self.cost is None
         sense = (lower == upper).astype(np.intc) * _EQUALITY
         if not len(program.hessian.rows):

@@ -33,6 +33,7 @@ class Ranges:
 
     def limit(self, places: Indices, low: Floats | float, high: Floats | float) -> None:
         """Impose limits that do not follow from the rows."""
+        self.program = self.program.within(self.program.lower.copy(), self.program.upper.copy())
         for lower, upper in (self.low, self.high), (self.program.lower, self.program.upper):
             lower[places] = np.maximum(lower[places], low)
             upper[places] = np.maximum(np.minimum(upper[places], high), lower[places])
