@@ -8,6 +8,7 @@ import functools
 import runpy
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import attrs
@@ -203,6 +204,8 @@ def _figures(scenario):
 def main(names):
     if unknown := set(names) - set(SCENARIOS):
         sys.exit(f"no scenario {invopt.listed(unknown)}; choose from {', '.join(SCENARIOS)}")
+    # The scenarios draw more rows than they need, and keep those that have an optimum.
+    warnings.filterwarnings("ignore", "no optimal decision")
     missed = False
     for name in names or SCENARIOS:
         try:
