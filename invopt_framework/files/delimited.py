@@ -112,7 +112,7 @@ def _plain_block(
     text = "".join(chunk)
     if '"' in text or ", " in text or not numeric:
         return None
-    types = {str(p): "float64" if p in numeric else "string" for p in range(len(header))}
+    types = {str(p): "string" for p in range(len(header))} | {str(p): "float64" for p in numeric}
     try:
         table = pyarrow.csv.read_csv(
             io.BytesIO(text.encode()),

@@ -33,7 +33,7 @@ def mapping_block(columns: Mapping[Any, Any]) -> Block:
 
 def as_frame(data: Any) -> narwhals.DataFrame[Any] | None:
     """Return a pandas, Polars or Arrow table under one interface, and None for anything else."""
-    if not (hasattr(data, "schema") or hasattr(data, "collect_schema") or hasattr(data, "columns")):
+    if not any(hasattr(data, name) for name in ("collect_schema", "columns")):
         return None
     import narwhals
 

@@ -19,6 +19,7 @@ LARGEST = 1e100
 """Sums of squares of numbers below this cannot overflow."""
 
 _EMPTY = frozenset({"", "NA", "NaN", "nan", "<NA>"})
+_PLAIN_SIGNS = str.maketrans("−－．，", "--.,")
 _OTHER = {".": ",", ",": "."}
 _NAMES = {".": "point", ",": "comma"}
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -107,7 +108,7 @@ class Notation:
 
 
 def _tidy(text: str) -> str:
-    return text.strip().replace("−", "-")
+    return text.strip().translate(_PLAIN_SIGNS)
 
 
 def _shows(text: str, mark: str) -> bool:

@@ -20,6 +20,7 @@ from invopt_framework.files.text import decoded
 MAX_LINE = 100_000_000
 
 _WORKBOOK, _PARQUET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), b"PAR1"
+_FENCE = re.compile(r"```\w*\s*")
 _JSON = re.compile(r"\s*(\{|\[\s*(\{|\]|$))")
 
 
@@ -95,13 +96,14 @@ def _lines(file: IO[str]) -> Iterator[str]:
     while line := file.readline(MAX_LINE):
         if len(line) == MAX_LINE:
             raise InputError(f"a line is longer than the limit of {MAX_LINE:,} characters")
-        yield line
+        # A table that was copied from a page may come with its code fence.
+        yield "\n" if line.startswith("```") and _FENCE.fullmatch(line) else line
 
 
 def _text_blocks(lines: Iterator[str], wanted: Wanted, singly: bool) -> Iterator[Block]:
     top = []
     for line in lines:
-        top.append(line.removeprefix("\ufeff"))
+        top.append("\n" if line.startswith("// ") else line.removeprefix("\ufeff"))
         if top[-1].strip():
             lines = itertools.chain(top, lines)
             is_json = _JSON.match(top[-1])

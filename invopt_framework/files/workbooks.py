@@ -24,7 +24,10 @@ def workbook_blocks(file: IO[bytes], wanted: Wanted, sheet: str | None) -> Itera
         shown = [
             s.name for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible
         ]
-        sheets = {name: book.get_sheet_by_name(name) for name in ([sheet] if sheet else shown)}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False)
+            for name in ([sheet] if sheet else shown)
+        }
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"cannot read it as a workbook: {error}") from None
     headers = {name: found for name, s in sheets.items() if (found := _header(s, wanted))}

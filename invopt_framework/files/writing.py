@@ -73,6 +73,8 @@ def _write_delimited(columns: Mapping[str, Any], file: IO[str], separator: str) 
             return float.__repr__(cell).removesuffix(".0")
         if not isinstance(cell, str):
             return "" if cell is None else str(cell)
+        if "\r" in cell and "\n" not in cell:
+            cell = cell.replace("\r", "\n")  # The csv module may leave a lone CR unquoted.
         if on_terminal:
             cell = _CONTROL.sub(lambda match: repr(match[0])[1:-1], cell)
         # A spreadsheet would run this text as a formula; an apostrophe keeps it text.

@@ -33,6 +33,8 @@ def expression(entry: object) -> Expression:
     if isinstance(entry, str):
         return _parse(entry)
     if isinstance(entry, numbers.Real) and not isinstance(entry, bool):
+        if isinstance(entry, int) and entry.bit_length() > 1023:
+            raise InputError("the integer is too large, and not a finite number")
         return Expression.of(float(entry))
     raise InputError(f"{entry!r:.60} is neither a number nor a string of arithmetic")
 

@@ -42,6 +42,8 @@ class Unknown:
                 raise InputError(f"unknowns.{name}: {unrecognised('key', key, keys)}")
             if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
                 raise InputError(f"unknowns.{name}.{key} must be a number, not {value!r}")
+            if isinstance(value, int) and value.bit_length() > 1023:
+                raise InputError(f"unknowns.{name}.{key} must be a number that a float can hold")
         unknown = cls(**{key: float(value) for key, value in given.items()})
         if unknown.lower > unknown.upper or math.inf in (unknown.lower, -unknown.upper):
             raise InputError(
