@@ -123,7 +123,13 @@ class Search:
         if left <= 0:
             return Solution("time-limit")
         self.nodes += 1
-        return self.opened.convex(self.relaxation.within(*bounds), left, None, confirm=False)
+        node = self.relaxation.within(*bounds)
+        solution = self.opened.convex(node, left, None, confirm=False)
+        if solution.status == "infeasible" and self.best is None:
+            # A warm solver can miss a node that is one point, and it may be the only one there is.
+            self.opened.sessions.clear()
+            return self.opened.convex(node, left, None)
+        return solution
 
     def _stopped(self, bound: float) -> Solution:
         return Solution("time-limit", self.best, bound=min(bound, self.value))

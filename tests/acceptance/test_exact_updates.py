@@ -68,7 +68,7 @@ def test_random_updates_match_enumeration(backend, reformulation):
 
 @pytest.mark.parametrize("backend", ["auto", "daqp"])
 def test_updates_that_once_went_wrong(backend):
-    seeds = [385, 463, 472, 590, 696, 1451, 1521, 1602, 1851, 2151, 2183, 2371]
+    seeds = [208, 385, 463, 472, 590, 593, 696, 1451, 1521, 1602, 1851, 2151, 2183, 2371]
     assert sweep(seeds, backend, "kkt") == (len(seeds), {})
 
 
