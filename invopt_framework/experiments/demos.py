@@ -19,7 +19,7 @@ import numpy as np
 from invopt_framework.arrays import Floats
 from invopt_framework.errors import unrecognised
 from invopt_framework.files.model_file import make_model
-from invopt_framework.fitting.prediction import predict
+from invopt_framework.fitting.simulation import simulate
 from invopt_framework.problem.model import Model
 
 MOST_ROWS = 1_000_000
@@ -58,9 +58,9 @@ class Demo:
         rng, names = np.random.default_rng((seed, part)), self.model.signals
         drawn = rng.uniform(self.signals[0], self.signals[1], (rows, len(names)))
         signals = dict(zip(names, drawn.T, strict=True))
-        decisions, noise = predict(self.model, signals, self.truth), 0.0 if exact else self.noise
-        columns = self.model.observed.columns
-        return signals | {c: decisions[c] + rng.uniform(-noise, noise, rows) for c in columns}
+        noise, seed = 0.0 if exact else self.noise, int(rng.integers(2**63))
+        how: dict[str, Any] = {"noise": noise, "distribution": "uniform", "seed": seed}
+        return dict(simulate(self.model, signals, self.truth, **how))
 
 
 @attrs.frozen(eq=False, kw_only=True)
