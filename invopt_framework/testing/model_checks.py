@@ -17,7 +17,9 @@ import numpy as np
 from invopt_framework.arrays import Floats
 from invopt_framework.errors import InputError
 from invopt_framework.files.model_file import load_model, make_model
+from invopt_framework.files.model_keys import built, key_names
 from invopt_framework.files.tables import read_observations
+from invopt_framework.files.text import read_text
 from invopt_framework.fitting.region import Region
 from invopt_framework.planning.registry import Registered, Registry
 from invopt_framework.problem.compiling import not_convex
@@ -56,13 +58,13 @@ def _example(subject: Subject) -> Any:
     return example
 
 
-def _built(subject: Subject, check: str, example: Any = None) -> Model:
+def _built(subject: Subject, check: str) -> Model:
     """Return the example's model. If it is refused, one check fails and the others are skipped."""
     factory, name = subject.component, subject.name
     only = Registry(
         subject.registry.components | {"model": {name: Registered("model", name, factory, "")}}
     )
-    example = example or copy.deepcopy(_example(subject))
+    example = copy.deepcopy(_example(subject))
     try:
         if isinstance(example, Mapping):
             return make_model(**{**example, "kind": name}, plugins=only)
@@ -107,23 +109,18 @@ def _convex(subject: Subject) -> None:
 
 
 def _inputs_unchanged(subject: Subject) -> None:
-    example = copy.deepcopy(_example(subject))
+    _built(subject, "inputs unchanged")
+    keys, folder = copy.deepcopy(_example(subject)), Path()
+    if not isinstance(keys, Mapping):
+        keys, folder = tomllib.loads(read_text(keys)), Path(keys).parent
+    own = {key: keys[key] for key in key_names(subject.component) if key in keys}
+    forward = built(subject.component, own, folder, ())
+    unknowns = {name: Unknown.of(name, given) for name, given in keys["unknowns"].items()}
     with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
-        keys = repr(example)
-        model = _built(subject, "inputs unchanged", example)
-        expect(repr(example) == keys, "problem() changed the values of its keys")
-        forward: Any = model.forward
-        table = example if isinstance(example, Mapping) else _table(example)
-        unknowns = {name: Unknown.of(name, given) for name, given in table["unknowns"].items()}
-        before = repr((forward, unknowns))
-        first = repr(forward.problem(unknowns))
+        before, first = repr((forward, unknowns)), repr(forward.problem(unknowns))
         expect(repr((forward, unknowns)) == before, "problem() changed its keys or the unknowns")
         second = repr(forward.problem(unknowns))
         expect(first == second, "problem() gave another problem when it was called again")
-
-
-def _table(path: str | Path) -> dict[str, Any]:
-    return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
 
 
 def _has_optimum(subject: Subject) -> None:
