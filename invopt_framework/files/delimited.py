@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def delimited_blocks(lines: Iterator[str], wanted: Wanted, singly: bool) -> Iter
             yield Block.of_rows(header, rows, point_may_group=separator == ";")
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool = True) -> "csv.Reader":
+def _reader(lines: Iterable[str], separator: str, strict: bool = True) -> Any:
     if separator == " ":
         lines = (line.strip() for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)

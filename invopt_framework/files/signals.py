@@ -37,7 +37,7 @@ class SignalTable:
             if model.signals:
                 raise InputError(f"a table is needed, with the signals {listed(model.signals)}")
             return cls(model.observations(np.empty((1 if data is None else data, 0))), {})
-        reader, parts = Reader(model, decisions=False), []
+        reader, parts = Reader(model, decisions=False), list[Observations]()
         pieces: dict[int, list[Cells]] = {}
         with naming(file_name(data)):
             frame = as_frame(data)

@@ -34,7 +34,7 @@ def refuse_summed_totals(rows: Observations, signals: int) -> None:
         above = column[:-1][~np.isnan(column[:-1])]
         if abs(above.sum() - column[-1]) > 1e-3 * abs(column[-1]):
             return
-        summed += bool(column[-1]) and np.count_nonzero(above) >= _FEWEST_TERMS
+        summed += bool(column[-1] and np.count_nonzero(above) >= _FEWEST_TERMS)
     # In a single column, such a sum is too easily chance.
     if summed > 1:
         raise InputError(
