@@ -15,6 +15,7 @@ from invopt_framework.files.headers import MAX_TITLE_ROWS, Candidate, Wanted, fi
 
 # Tab comes first: a lone column is then not cut at its decimal commas.
 _SEPARATORS = "\t,;| "
+_GROUPED = re.compile(r"-?\d{1,3}(\.\d{3})*")
 _OPEN_INDEX = re.compile(r"\w\[[^\[\]]*$")
 
 
@@ -48,7 +49,19 @@ def delimited_blocks(lines: Iterator[str], wanted: Wanted, singly: bool) -> Iter
             if row and (row[0].strip() or not is_blank(row)):
                 rows.append((line, row))
         if rows:
-            yield Block.of_rows(header, rows, point_may_group=separator == ";")
+            columns = ((row[place] for _, row in rows) for place in numeric)
+            doubt = separator == ";" or (separator != "," and any(map(_looks_grouped, columns)))
+            yield Block.of_rows(header, rows, point_may_group=doubt)
+
+
+def _looks_grouped(cells: Iterable[str]) -> bool:
+    """Say whether a column holds only cells such as 950 and 1.234, and some of each."""
+    dotted = set()
+    for cell in filter(None, map(str.strip, cells)):
+        if not _GROUPED.fullmatch(cell):
+            return False
+        dotted.add("." in cell)
+    return len(dotted) == 2
 
 
 def _reader(lines: Iterable[str], separator: str, strict: bool = True) -> Any:

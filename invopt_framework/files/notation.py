@@ -72,7 +72,7 @@ class Notation:
 
     def _find_mark(self, texts: list[str], point_may_group: bool) -> None:
         marked = {mark: [text for text in texts if mark in text] for mark in _OTHER}
-        if marked["."] and not marked[","] and not point_may_group:
+        if marked["."] and not (marked[","] or point_may_group):
             self.decimal = "."
             return
         # By majority, so that a stray cell is the one reported.

@@ -149,6 +149,7 @@ FAULTS = {
     HEAD + '0.5,"1,234",3\n': "'1,234' is ambiguous",
     HEAD + '5,"1,234",3\n': "'1,234' is ambiguous",
     "price;x1;x2\n1.234;950;3\n": "'1.234' is ambiguous",
+    "price\tx1\tx2\n1.234\t1\t3\n950\t1\t3\n": "'1.234' is ambiguous",
     "price;x1;x2\n1.234;0,5;3\n": "'1.234' is ambiguous",
     "price;x1;x2\n0.5;0,5;3.5\n": "'0,5' is not a number in a table with decimal points",
     HEAD + "1,5,2,3\n": "row 2 has 4 cells",
