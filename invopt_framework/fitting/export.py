@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from invopt_framework.arrays import Floats, Indices
+from invopt_framework.arrays import Floats
 from invopt_framework.errors import InputError, PlanningError
 from invopt_framework.files.atomic import replacing
 from invopt_framework.files.tables import read_observations
@@ -167,7 +167,7 @@ def to_pyomo(program: Program, names: Sequence[str] | None = None) -> Any:
     for j in program.integer:
         x[j].domain = pyo.Integers
 
-    def linear(places: Indices, values: Floats) -> Any:
+    def linear(places: Any, values: Floats) -> Any:
         terms = [v * x[j] for j, v in zip(places.tolist(), values.tolist(), strict=True)]
         return pyo.quicksum(terms) if terms else pyo.quicksum([0.0 * x[0]])
 

@@ -214,7 +214,7 @@ class Search:
         """Split a node that has no point to go by."""
         lower, upper = bounds
         free = lower < upper
-        for pair in np.flatnonzero(free[self.first] & free[self.second]):
+        for pair in np.flatnonzero(free[self.first] & free[self.second]).tolist():
             return self._split_pair(bounds, pair, True)
         for j in self.program.integer:
             if 0 < upper[j] - lower[j] < math.inf:

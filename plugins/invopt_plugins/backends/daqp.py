@@ -77,8 +77,8 @@ class DaqpSession:
             hessian, cost = program.hessian.dense, program.cost.copy()
             flag, _ = self.model.setup(hessian, cost, program.matrix.dense, upper, lower, sense)
         else:
-            cost = None if program.cost is self.cost else program.cost.copy()
-            flag = self.model.update(f=cost, bupper=upper, blower=lower, sense=sense)
+            fresh = None if program.cost is self.cost else program.cost.copy()
+            flag = self.model.update(f=fresh, bupper=upper, blower=lower, sense=sense)
         self.cost = program.cost if flag >= 0 else None
         if flag >= 0:
             if time_limit != self.limit:
