@@ -61,7 +61,7 @@ from .problem.expressions import apply as apply
 from .problem.expressions import symbol as symbol
 from .problem.model import Model as Model
 from .problem.observations import Observations as Observations
-from .problem.parsing import Entry as Entry
+from .problem.expressions import Entry as Entry
 from .problem.parsing import expression as expression
 from .problem.statement import Problem as Problem
 from .problem.unknowns import Unknown as Unknown

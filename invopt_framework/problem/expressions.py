@@ -39,14 +39,18 @@ class Expression:
     terms: Mapping[Product, float]
 
     @classmethod
-    def of(cls, value: Expression | float) -> Expression:
-        """Wrap a number; an expression stays as it is."""
+    def of(cls, value: Entry) -> Expression:
+        """Wrap a number, or read a string of arithmetic; an expression stays as it is."""
         if isinstance(value, Expression):
             return value
+        if isinstance(value, str):
+            from invopt_framework.problem.parsing import expression
+
+            return expression(value)
         return cls({(): float(value)} if value else {})
 
     @classmethod
-    def sum(cls, parts: Iterable[Expression | float]) -> Expression:
+    def sum(cls, parts: Iterable[Entry]) -> Expression:
         """Add many parts, in time linear in their number."""
         return _collected(term for part in parts for term in cls.of(part).terms.items())
 
@@ -64,19 +68,27 @@ class Expression:
         """Return the value, given a number or an array for each name."""
         return sum(weight * product_value(p, values) for p, weight in self.terms.items())
 
-    def __add__(self, other: Expression | float) -> Expression:
-        return Expression.sum((self, other))
+    def __add__(self, other: Entry) -> Expression:
+        return NotImplemented if _is_array(other) else Expression.sum((self, other))
 
-    def __sub__(self, other: Expression | float) -> Expression:
-        return self + -other
+    def __sub__(self, other: Entry) -> Expression:
+        return NotImplemented if _is_array(other) else self + -Expression.of(other)
 
-    def __rsub__(self, other: float) -> Expression:
+    def __rsub__(self, other: float | str) -> Expression:
         return -self + other
+
+    def __pos__(self) -> Expression:
+        return self
+
+    def __pow__(self, power: Entry) -> Expression:
+        return self if power == 1 else apply(np.power, self, power)
 
     def __neg__(self) -> Expression:
         return self * -1.0
 
-    def __mul__(self, other: Expression | float) -> Expression:
+    def __mul__(self, other: Entry) -> Expression:
+        if _is_array(other):
+            return NotImplemented
         theirs = Expression.of(other).terms
         if len(self.terms) * len(theirs) > MAX_PRODUCTS:
             raise InputError(f"multiplied out, it has more than {MAX_PRODUCTS:,} terms")
@@ -86,7 +98,9 @@ class Expression:
             for right, v in theirs.items()
         )
 
-    def __truediv__(self, other: Expression | float) -> Expression:
+    def __truediv__(self, other: Entry) -> Expression:
+        if _is_array(other):
+            return NotImplemented
         divisor = Expression.of(other)
         if divisor.constant == 0:
             raise InputError("it divides by zero")
@@ -94,7 +108,7 @@ class Expression:
             return Expression({p: w / divisor.constant for p, w in self.terms.items()})
         return self * apply(np.reciprocal, divisor)
 
-    def __rtruediv__(self, other: float) -> Expression:
+    def __rtruediv__(self, other: float | str) -> Expression:
         return Expression.of(other) / self
 
     __radd__ = __add__
@@ -114,12 +128,15 @@ class Expression:
         return " + ".join(parts) or "0"
 
 
+Entry: TypeAlias = float | str | Expression
+
+
 def symbol(name: str) -> Expression:
     """Return the unknown or signal of this name, which may hold any characters."""
     return Expression({(name,): 1.0})
 
 
-def apply(function: Callable[..., Any], *arguments: Expression | float) -> Expression:
+def apply(function: Callable[..., Any], *arguments: Entry) -> Expression:
     """Apply an element-wise NumPy function to signals: `apply(np.log, symbol("price"))`."""
     operands = tuple(Expression.of(argument) for argument in arguments)
     constants = [operand.constant for operand in operands]
@@ -154,3 +171,8 @@ def _collected(terms: Iterable[tuple[Product, float]]) -> Expression:
     for product, weight in terms:
         total[product] = total.get(product, 0.0) + weight
     return Expression({product: weight for product, weight in total.items() if weight})
+
+
+def _is_array(other: object) -> bool:
+    """Say whether NumPy should do the operation, entry by entry."""
+    return isinstance(other, np.ndarray)

@@ -4,12 +4,10 @@ import functools
 import math
 import numbers
 import re
-from typing import TypeAlias
 
 from invopt_framework.errors import InputError
 from invopt_framework.problem.expressions import Expression, symbol
 
-Entry: TypeAlias = float | str | Expression
 
 MAX_LENGTH = 1_000_000
 MAX_DEPTH = 50

@@ -11,7 +11,8 @@ from invopt_plugins.common.solvable import made_solvable, solvable_region
 
 _TOLERANCE = 1e-9
 _GROUPS = 25
-_ROUNDS = 400
+_ROUNDS = 300
+_CUT_LIFE = 8
 _NOTHING = invopt.Quadratic(Sparse((0, 0)), np.zeros(0))
 
 
@@ -56,6 +57,10 @@ class ConvexFit:
             if converged:
                 return invopt.Result(theta, "optimal")
         return fit._cutting_planes(theta)
+
+    def value(self, theta: Floats) -> float:
+        """Return the objective, for a loss that offers values."""
+        return self._rows(theta)[0]
 
     def _pulled(self, program: invopt.Program) -> invopt.Program:
         if self.pull is None:
@@ -122,7 +127,7 @@ class ConvexFit:
         count, region = len(theta), self.region
         groups = min(len(self.forward.data), _GROUPS)
         edges = np.linspace(0, len(self.forward.data), groups, endpoint=False).astype(int)
-        cuts, sides = np.zeros((0, count + groups)), np.zeros(0)
+        cuts, sides, idle = np.zeros((0, count + groups)), np.zeros(0), np.zeros(0)
         best, least, radius, size = theta, np.inf, 0.25, 0.0
         for _ in range(_ROUNDS):
             value, values, gradients = self._rows(theta)
@@ -149,7 +154,10 @@ class ConvexFit:
             solution = self.context.solver.solve(model)
             if solution.x is None:
                 break
-            if least - model.objective(solution.x) <= _TOLERANCE * size * min(radius, 1.0):
+            slack = cuts @ solution.x[: count + groups] - sides
+            idle = np.append(idle + 1, np.zeros(len(sides) - len(idle))) * (slack > 1e-9)
+            cuts, sides, idle = (array[idle <= _CUT_LIFE] for array in (cuts, sides, idle))
+            if least - model.objective(solution.x) <= 100 * _TOLERANCE * size * min(radius, 1.0):
                 return invopt.Result(best, "optimal" if radius > 1e-3 else "approximate")
             theta = region.clip(solution.x[:count])
         return invopt.Result(best, "approximate")

@@ -12,7 +12,14 @@ import invopt_framework as invopt
 from invopt_framework import Floats, Misfit, Score
 from invopt_plugins.common import balancing
 from invopt_plugins.common.convex import ConvexFit
-from invopt_plugins.common.scales import FREE_SCALE, middle, scale_is_free, scales, with_fixed_scale
+from invopt_plugins.common.scales import (
+    FREE_SCALE,
+    ONE_SIZE,
+    middle,
+    of_one_size,
+    scales,
+    with_fixed_scale,
+)
 from invopt_plugins.common.search.strategy import Search
 
 _SEARCHED_ROWS = 2000
@@ -72,7 +79,7 @@ def _fit_residuals(
     search = Search(misfit, scale)
     best = search.run()
     for _ in range(4 if hasattr(context.loss, "calibrated") else 1):
-        weights = balancing.fitted_weights(misfit, best) if balance else None
+        weights = balancing.fitted_weights(misfit, best) if balance and not pull else None
         if weights is None and not hasattr(context.loss, "calibrated"):
             break
         misfit = misfit.recalibrated(best, weights)
@@ -114,28 +121,43 @@ def _on_all_rows(
 def _fit_convex(
     context: invopt.Context, data: invopt.Observations, scale: Floats, pull: invopt.Pull | None
 ) -> invopt.Result:
-    region, notes = context.region, []
-    if scale_is_free(context.model) and region.contains(np.zeros(len(scale))):
-        # At zero cost every decision is optimal, so the loss is minimised at a fixed size.
-        signs = np.where(region.lower >= 0, 1.0, np.where(region.upper <= 0, -1.0, 0.0))
-        rough = signs if signs.all() else context.fit(data.sample(100)).theta / scale
-        normal = np.sign(rough) / scale
-        most = np.where(rough > 0, region.upper, -region.lower) / scale
-        level = float(most[most > 0].min(initial=1.0)) if _homogeneous(context) else None
-        if level is not None:
-            region = region.cut(normal[None], level, level)
-            notes.append("The loss was minimised among costs of one size, which rules out c = 0.")
+    # A loss with a margin is not least at zero cost, and sets the scale itself.
+    sized = None if getattr(context.loss, "margin", 0) else of_one_size(context, data, scale)
+    region = sized or context.region
     fit = ConvexFit(context, context.forward(data), region, scale, pull)
     if context.plan.task.form == "terms":
         result = fit.by_program()
     else:
         result = fit.by_gradients(middle(region, scale))
-    return attrs.evolve(result, notes=tuple(notes))
+    program = context.model.program
+    theta = (
+        result.theta
+        if program.definite and not len(program.integer)
+        else _untied(fit, result.theta)
+    )
+    return attrs.evolve(result, theta=theta, notes=(ONE_SIZE,) if sized else ())
 
 
-def _homogeneous(context: invopt.Context) -> bool:
-    """Say whether the loss is least at zero cost. One with a margin is not."""
-    return not getattr(context.loss, "margin", 0)
+def _untied(fit: ConvexFit, theta: Floats) -> Floats:
+    """Move a convex loss's minimiser off the ties on which it tends to lie.
+
+    The default fit predicts well, and takes over if its loss is as low. Otherwise a step of a
+    millionth towards it breaks the ties its way, and by convexity costs next to nothing.
+    """
+    context = fit.context
+    rival = context.fit(fit.forward.data.sample(_SEARCHED_ROWS)).theta
+    if fit.region is not context.region:
+        size = fit.region.unknowns.matrix.dense[-1]
+        if not size @ rival > 0:
+            return theta
+        rival = np.where(size, rival * (size @ theta) / (size @ rival), rival)
+    as_low = (
+        hasattr(context.loss, "gradient")
+        and not context.model.observed.has_duals
+        and fit.region.contains(rival)
+        and fit.value(rival) <= fit.value(theta) + 1e-12
+    )
+    return rival if as_low else context.region.clip(theta + 1e-6 * (rival - theta))
 
 
 @invopt.hookimpl

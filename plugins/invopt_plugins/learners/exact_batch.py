@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import attrs
 
 import invopt_framework as invopt
+from invopt_plugins.common.scales import ONE_SIZE, of_one_size, scales, with_fixed_scale
 
 DEFAULT_TIME_LIMIT = 60.0
 
@@ -17,40 +18,43 @@ DEFAULT_TIME_LIMIT = 60.0
 class ExactBatch:
     """Minimises the mean loss globally, for a few rows. At the time limit it reports the gap."""
 
-    needs: ClassVar[tuple[Literal["terms"], ...]] = ("terms",)
-    takes: ClassVar[tuple[str, ...]] = ("optimality",)
+    needs: ClassVar[tuple[invopt.Form, ...]] = ("terms",)
+    takes: ClassVar[tuple[invopt.Supply, ...]] = ("optimality",)
 
     def fit(self, context: invopt.Context, data: invopt.Observations) -> invopt.Result:
-        forward = context.forward(data)
-        try:
-            local = context.fit(data, loss=context.loss).theta
-        except invopt.PlanningError:
-            local = context.region.start
-        problem = context.single_level(forward, local)
+        has_residuals = hasattr(context.loss, "residuals")
+        local = (
+            context.fit(data, loss=context.loss).theta if has_residuals else context.region.start
+        )
+        problem, scale = context.single_level(context.forward(data), local), scales(context, data)
+        sized = of_one_size(context, data, scale)
+        program = sized.confine(problem.program) if sized else problem.program
         limit = context.solver.time_limit
-        limit = DEFAULT_TIME_LIMIT if limit == math.inf else limit
-        solution = context.solver.solve(problem.program, problem.guess, limit)
-        if solution.x is None:
-            if solution.status == "time-limit":
-                return invopt.Result(local, "time-limit")
+        solution = context.solver.solve(
+            program, problem.guess, DEFAULT_TIME_LIMIT if limit == math.inf else limit
+        )
+        if solution.x is None and solution.status != "time-limit":
             raise invopt.SolveError(
-                f"no estimate: the program of all rows is {solution.status}. {solution.message}".strip()
+                f"no estimate: the program of all rows is {solution.status} {solution.message}"
             )
-        theta = context.region.clip(solution.x[: len(local)])
-        gap = (
-            problem.program.objective(solution.x) - max(solution.bound, 0.0)
-        ) / data.weights.mean()
-        if solution.status != "optimal":
-            status = "time-limit" if solution.status == "time-limit" else "approximate"
-            return invopt.Result(theta, status, max(gap, 0.0))
+        theta, value, mean = local, math.inf, float(data.weights.mean())
+        if solution.x is not None:
+            theta = context.region.clip(solution.x[: len(local)])
+            value = program.objective(solution.x) / mean
+            if sized and (fixed := with_fixed_scale(context, theta, scale)) is not None:
+                theta = fixed
         # The loss counts the nearest of tied decisions, so it can favour ties. Where the local fit
         # is just as good, it is the better predictor.
-        if hasattr(context.loss, "residuals"):
+        if has_residuals:
             score = invopt.Misfit(context, data)(local)
-            least = problem.program.objective(solution.x) / data.weights.mean()
-            if not score.failed and score.value <= least * (1 + 1e-10) + 1e-14:
-                theta = local
-        return invopt.Result(theta, problem.status, 0.0)
+            if not score.failed and score.value <= value * (1 + 1e-10) + 1e-14:
+                theta, value = local, score.value
+        notes = (ONE_SIZE,) if sized else ()
+        if solution.status == "optimal":
+            return invopt.Result(theta, problem.status, 0.0, notes=notes)
+        gap = max(value - max(solution.bound / mean, 0.0), 0.0) if value < math.inf else None
+        status = "time-limit" if solution.status == "time-limit" else "approximate"
+        return invopt.Result(theta, status, gap, notes=notes)
 
 
 @invopt.hookimpl

@@ -14,7 +14,13 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats
-from invopt_plugins.common.scales import FREE_SCALE, middle, scale_is_free, scales, with_fixed_scale
+from invopt_plugins.common.scales import (
+    FREE_SCALE,
+    allows_zero_cost,
+    middle,
+    scales,
+    with_fixed_scale,
+)
 from invopt_plugins.common.solvable import made_solvable
 from invopt_plugins.common.warm_start import first_estimate
 
@@ -41,7 +47,7 @@ class Gradient:
 
     def notes(self, context: invopt.Context) -> tuple[str, ...]:
         """Return what the user should know about the estimate."""
-        return (FREE_SCALE,) if _holds_zero(context) else ()
+        return (FREE_SCALE,) if allows_zero_cost(context) else ()
 
     def start(self, context: invopt.Context, history: invopt.Observations | None) -> invopt.State:
         theta = first_estimate(context, history)
@@ -70,7 +76,7 @@ class Gradient:
         if slope.any():
             step = self.step * 0.25 * np.sqrt(len(slope) / squares) * slope
             iterate = region.project(self._moved(region, iterate, step, scale), scale)
-        if _holds_zero(context):
+        if allows_zero_cost(context):
             fixed = with_fixed_scale(context, iterate, scale)
             iterate = state["iterate"] if fixed is None else fixed
         # Weights that grow with t let the poor first iterates fade from the average.
@@ -81,7 +87,7 @@ class Gradient:
 
     def _is_stuck(self, context: invopt.Context, theta: Floats) -> bool:
         on_bound = self.method == "multiplicative" and (theta == context.region.lower).any()
-        return bool(on_bound or (_holds_zero(context) and not theta.any()))
+        return bool(on_bound or (allows_zero_cost(context) and not theta.any()))
 
     def _moved(self, region: invopt.Region, theta: Floats, step: Floats, scale: Floats) -> Floats:
         if self.method == "projected":
@@ -94,14 +100,6 @@ class Gradient:
             if (row >= 0).all():
                 moved[row > 0] *= (row @ weights) / (row @ moved)
         return region.lower + moved
-
-
-def _holds_zero(context: invopt.Context) -> bool:
-    """Say whether steps could shrink the costs to zero, where every decision is optimal."""
-    zero = np.zeros(len(context.model.unknowns))
-    return context.once(
-        "zero", lambda: scale_is_free(context.model) and context.region.contains(zero)
-    )
 
 
 @invopt.hookimpl
