@@ -6,7 +6,7 @@ project = "invopt-framework"
 release = installed_version(project)
 
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
-exclude_patterns = ["_build", "examples/invopt-*"]
+exclude_patterns = ["_build", "examples/invopt-*", "images/**/*.md"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 

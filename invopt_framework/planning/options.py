@@ -83,8 +83,7 @@ def _converted(value: Any, hint: Any) -> Any:
     if origin in (Union, types.UnionType):
         if value is None and type(None) in arguments:
             return None
-        members: list[Any] = [m for m in arguments if m is not types.NoneType]
-        for member in members:
+        for member in _alternatives(hint):
             try:
                 return _converted(value, member)
             except (TypeError, ValueError):
@@ -113,6 +112,10 @@ def _converted(value: Any, hint: Any) -> Any:
     return value
 
 
+def _alternatives(union: Any) -> list[Any]:
+    return [member for member in typing.get_args(union) if member is not types.NoneType]
+
+
 def _table(value: Any) -> Any:
     """Read "x1:2,x2:0.5", or the same as a TOML or JSON table."""
     if not isinstance(value, str):
@@ -125,7 +128,7 @@ def _table(value: Any) -> Any:
 def _described(hint: Any) -> str:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (Union, types.UnionType):
-        return " or ".join(_described(member) for member in arguments if member is not type(None))
+        return " or ".join(map(_described, _alternatives(hint)))
     if origin is Literal:
         return " or ".join(map(repr, arguments))
     if origin in (Mapping, dict):
@@ -133,5 +136,6 @@ def _described(hint: Any) -> str:
     if origin in _LISTS:
         return f"a list with commas, each member {_described(arguments[0])}"
     if isinstance(hint, enum.EnumType):
-        return " or ".join(repr(member.value) for member in hint.__members__.values())
+        members: Mapping[str, enum.Enum] = hint.__members__
+        return " or ".join(repr(member.value) for member in members.values())
     return {float: "a number", int: "a whole number", bool: "true or false"}.get(hint, str(hint))

@@ -112,7 +112,8 @@ def _inputs_unchanged(subject: Subject) -> None:
     _built(subject, "inputs unchanged")
     keys, folder = copy.deepcopy(_example(subject)), Path()
     if not isinstance(keys, Mapping):
-        keys, folder = tomllib.loads(read_text(keys)), Path(keys).parent
+        folder = Path(keys).parent
+        keys = tomllib.loads(read_text(keys))
     own = {key: keys[key] for key in key_names(subject.component) if key in keys}
     forward = built(subject.component, own, folder, ())
     unknowns = {name: Unknown.of(name, given) for name, given in keys["unknowns"].items()}
