@@ -33,10 +33,9 @@ def descend(
         if misfit.forward.passes >= last:
             break
         if model_of is not score:
-            model_of, (hessian, slope) = score, misfit.linearised(score)
+            model_of, (hessian, slope, metric) = score, _local_model(misfit, score, region)
         if not (slope.any() or lasso):
             break
-        metric = _metric(hessian, region, score.theta)
         try:
             theta = region.step(score.theta, hessian + np.diag(damping * metric), slope, lasso)
         except SolveError:
@@ -63,14 +62,19 @@ def descend(
     return score
 
 
-def _metric(hessian: Floats, region: Region, theta: Floats) -> Floats:
-    """Return the Hessian's diagonal, with a small weight for each unknown that has no effect."""
-    width = region.upper - region.lower
+def _local_model(misfit: Misfit, score: Score, region: Region) -> tuple[Floats, Floats, Floats]:
+    """Return the Hessian, the slope, and the diagonal metric that damps the step.
+
+    An effect at the level of rounding counts as none: scaled up, it would look like any other.
+    """
+    hessian, slope = misfit.linearised(score)
+    theta, width = score.theta, region.upper - region.lower
     width = np.where(np.isfinite(width) & (width > 0), width, np.abs(theta) + (theta == 0))
     effect = hessian.diagonal() * width**2
-    idle = effect <= 1e-24 * effect.max()
-    least = effect[~idle].min() if not idle.all() else 1.0
-    return np.where(idle, least / width**2, hessian.diagonal())
+    acts = effect > 1e-18 * max(effect.max(), 1e-2 * score.value)
+    least = effect[acts].min() if acts.any() else 1.0
+    metric = np.where(acts, hessian.diagonal(), least / width**2)
+    return hessian * acts * acts[:, None], slope * acts, metric
 
 
 def _along(

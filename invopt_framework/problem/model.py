@@ -81,6 +81,8 @@ class Model:
             )
         if row_weight is not None and not isinstance(row_weight, str):
             raise InputError("row_weight must be the name of a column")
+        if row_weight in recorded.columns:
+            raise InputError(f"row_weight names {row_weight}, which records a decision")
         return cls(
             program, Unknowns.of(members, unknown_constraints), recorded, row_weight, forward
         )

@@ -51,6 +51,7 @@ class Piece:
     last: sets.ActiveSets | None
     starts: dict[int, Solution] | None = None
     opened: Opened | None = None
+    luck: int = attrs.field(default=0, init=False)
 
     def solve(self, found: Decisions) -> None:
         """Fill in the decisions of all the rows."""
@@ -100,8 +101,25 @@ class Piece:
         self, batch: Batch, pending: Indices, guess: sets.ActiveSets, found: Decisions
     ) -> Indices:
         """Record the rows that guessed active sets solve, and return the others."""
-        program, size = self.program, self.program.n + self.program.m
+        size = self.program.n + self.program.m
         guess = np.broadcast_to(guess, (len(pending), size))
+        if size <= _LARGE:
+            return self._improve(batch, pending, guess, found)
+        # Each try at a large program is dear, so trying stops once most tries have failed.
+        left = []
+        for place, row in enumerate(pending):
+            hopeful = self.luck > -2
+            if not hopeful or len(self._improve(batch, row[None], guess[[place]], found)):
+                left.append(row)
+                self.luck -= hopeful
+            else:
+                self.luck += 1
+        return np.array(left, np.intp)
+
+    def _improve(
+        self, batch: Batch, pending: Indices, guess: sets.ActiveSets, found: Decisions
+    ) -> Indices:
+        program, size = self.program, guess.shape[1]
         curved = program.definite or (program.quadratic and size <= sets.DENSE_SIZE)
         rounds = _ROUNDS if self.solver.automatic and curved else 1
         for attempt in range(rounds if len(pending) else 0):

@@ -75,7 +75,7 @@ class CostSearch:
         stale, reach = 0.0, 0.05
         for _ in self._rounds(passes):
             poor = lacks_fit(self.misfit, self.best)
-            if self.exact or stale >= patience * (8 if poor else 1):
+            if self.exact or stale >= patience * (min(1 + self.free.sum() / 2, 8) if poor else 1):
                 return
             before = self.best
             proposal = self._proposal([reach, *_REACHES] if poor and stale >= 2 else [reach])

@@ -36,7 +36,13 @@ class Search:
         # A convex fit to all the rows and their duals leaves little to search for.
         informed = model.observed.has_duals and convex_rows(model) >= len(misfit.data)
         affordable = 4e6 / _pass_cost(model, len(misfit.data)) / (4 if informed else 1)
-        self.passes = int(np.clip(effort * affordable, 0 if informed else 20 + 60 * effort, 1500))
+        self.passes = int(
+            np.clip(
+                effort * affordable,
+                0 if informed else 20 + 60 * effort,
+                min(200 + 100 * self.free.sum(), 1500),
+            )
+        )
         self.deadline = misfit.forward.passes + self.passes
 
     @property
@@ -56,7 +62,7 @@ class Search:
             return best
         rng, region = np.random.default_rng(0), self.context.region
         centre = middle(region, self.scale)
-        for attempt in range(2 if self.benign else 8):
+        for attempt in range(2 if self.benign or self.jumps else min(2 + len(centre), 8)):
             if self.left < self.passes / 4 or misfit.is_zero(best):
                 break
             theta = region.project(
@@ -124,7 +130,7 @@ class Search:
         else:
             chosen = ~self.costs | program.quadratic
         for j in np.flatnonzero(chosen & self.free):
-            if self.left <= 0:
+            if self.left <= 0 or (self.jumps and misfit.is_zero(best)):
                 break
             best = scan(
                 misfit, best, int(j), self.scale, thorough=not (self.benign and self.costs[j])
