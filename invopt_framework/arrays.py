@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -21,8 +20,28 @@ NO_INDICES: Indices = np.zeros(0, np.intp)
 DENSE_CELLS = 40_000
 """Up to this many cells, a product is faster through a dense copy."""
 
+V = TypeVar("V")
 
-@attrs.frozen(eq=False)
+
+class cached(Generic[V]):
+    """`functools.cached_property` without the lock that Python 3.11 takes on every first use."""
+
+    def __init__(self, compute: Callable[[Any], V]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, owner: object, kind: type | None = None) -> V:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        value = owner.__dict__[self.compute.__name__] = self.compute(owner)
+        return value
+
+
+def largest(values: Floats) -> float:
+    """Return the maximum of a short vector, several times faster than `max` does."""
+    return values.item(values.argmax())  # type: ignore[no-any-return]
+
+
+@attrs.frozen(eq=False, slots=False)
 class Sparse:
     """A matrix as (row, column, value) triplets. Triplets at the same place add up.
 
@@ -46,8 +65,15 @@ class Sparse:
                 coo.shape, coo.row.astype(np.intp), coo.col.astype(np.intp), coo.data.astype(float)
             )
         dense = np.asarray(matrix, float)
-        rows, columns = np.nonzero(dense)
+        rows, columns = (dense != 0).nonzero()
         return cls((dense.shape[0], dense.shape[1]), rows, columns, dense[rows, columns])
+
+    @classmethod
+    def owning(cls, dense: Floats) -> Sparse:
+        """Convert an array that nobody will change, and keep it as `dense`."""
+        matrix = cls.of(dense)
+        matrix.__dict__["dense"] = dense
+        return matrix
 
     @classmethod
     def diagonal(cls, values: ArrayLike) -> Sparse:
@@ -66,7 +92,7 @@ class Sparse:
             np.concatenate([part.values for _, _, part in blocks]),
         )
 
-    @functools.cached_property
+    @cached
     def dense(self) -> Floats:
         """The matrix as a NumPy array, which callers share and must not change."""
         height, width = self.shape
@@ -74,7 +100,7 @@ class Sparse:
             self.shape
         )
 
-    @functools.cached_property
+    @cached
     def csr(self) -> scipy.sparse.csr_array[np.float64]:
         """The matrix for SciPy, by rows, with no duplicate or zero entries."""
         import scipy.sparse
@@ -83,23 +109,23 @@ class Sparse:
         matrix.eliminate_zeros()
         return matrix
 
-    @functools.cached_property
+    @cached
     def csc(self) -> scipy.sparse.csc_array[np.float64]:
         """The matrix for SciPy, by columns, with no duplicate or zero entries."""
         return self.csr.tocsc()
 
-    @functools.cached_property
+    @cached
     def T(self) -> Sparse:
         """The transpose."""
         return Sparse((self.shape[1], self.shape[0]), self.columns, self.rows, self.values)
 
-    @functools.cached_property
+    @cached
     def operator(self) -> Any:
         """Whichever of `dense` and `csr` multiplies faster."""
         return self.dense if self.shape[0] * self.shape[1] <= DENSE_CELLS else self.csr
 
     def __matmul__(self, other: Floats) -> Floats:
-        product: Floats = self.operator @ other
+        product: Floats = self.operator.dot(other)
         return product
 
     def scaled(self, by: float | Floats) -> Sparse:
@@ -117,9 +143,14 @@ class Sparse:
 
     def row_sizes(self) -> Floats:
         """Return the largest magnitude in each row, or 1 for a row of zeros."""
+        return self._row_sizes
+
+    @cached
+    def _row_sizes(self) -> Floats:
         sizes = np.zeros(self.shape[0])
         np.maximum.at(sizes, self.rows, np.abs(self.values))
         sizes[sizes == 0] = 1.0
+        sizes.flags.writeable = False
         return sizes
 
     def gram(self, weights: Floats) -> Sparse:
@@ -130,7 +161,7 @@ class Sparse:
             return Sparse((size, size), self.columns, self.columns, values)
         return Sparse.of(self.T.operator @ self.scaled(weights).operator)
 
-    @functools.cached_property
+    @cached
     def _one_entry_a_row(self) -> bool:
         return len(np.unique(self.rows)) == len(self.rows)
 

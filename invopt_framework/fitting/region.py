@@ -99,7 +99,7 @@ class Region:
     def confine(self, program: Program) -> Program:
         """Restrict a program's first variables, which are the unknowns, to the region."""
         u, count = self.unknowns, len(self.unknowns)
-        if (program.lower[:count] < u.lower).any() or (program.upper[:count] > u.upper).any():
+        if np.count_nonzero((program.lower[:count] < u.lower) | (program.upper[:count] > u.upper)):
             lower, upper = program.lower.copy(), program.upper.copy()
             lower[:count] = np.maximum(lower[:count], u.lower)
             upper[:count] = np.minimum(upper[:count], u.upper)

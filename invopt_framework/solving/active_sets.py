@@ -16,8 +16,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from invopt_framework.arrays import Floats, Indices, Mask, Sparse
+from invopt_framework.arrays import Floats, Indices, Mask, Sparse, largest
 from invopt_framework.solving.batches import Batch
+from invopt_framework.solving.program import Program
 
 ActiveSets: TypeAlias = NDArray[np.int8]
 
@@ -45,6 +46,18 @@ def active_sets(duals: Floats, sizes: Floats, fixed: Mask) -> ActiveSets:
     force = duals * sizes
     least = TOLERANCE * np.abs(force).max(axis=-1, keepdims=True)
     active: ActiveSets = ((force > least) | fixed).astype(np.int8) - ((force < -least) & ~fixed)
+    return active
+
+
+def active_set(program: Program, duals: Floats) -> ActiveSets:
+    """Do the same for one program, in half the time. An infinite bound is never active."""
+    force = duals.copy()
+    force[program.n :] *= program.matrix.row_sizes()
+    least = TOLERANCE * largest(np.abs(force))
+    lower, upper = program.lower, program.upper
+    low = ((force > least) & (lower > -np.inf)) | (lower == upper)
+    high = (force < -least) & (upper < np.inf)
+    active: ActiveSets = low.view(np.int8) - (high > low).view(np.int8)
     return active
 
 

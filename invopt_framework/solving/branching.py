@@ -6,7 +6,6 @@ an integer's range cut in two. A solver's failure never prunes a node.
 
 from __future__ import annotations
 
-import functools
 import heapq
 import itertools
 import math
@@ -16,7 +15,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from invopt_framework.arrays import Floats, Mask
+from invopt_framework.arrays import Floats, Mask, cached
+from invopt_framework.solving.checks import fault
 from invopt_framework.solving.program import Program, Solution
 from invopt_framework.solving.tightening import tightened
 
@@ -44,12 +44,12 @@ class Search:
         self.nodes = 0
         self.first, self.second = program.pairs.T
 
-    @functools.cached_property
+    @cached
     def relaxation(self) -> Program:
         """The convex program that every node shares."""
         return tightened(self.program)
 
-    @functools.cached_property
+    @cached
     def opened(self) -> Opened:
         """The solver of the nodes."""
         return self.open_on(self.relaxation)
@@ -61,7 +61,13 @@ class Search:
         """
         program = self.program
         if claimed.x is not None:
-            self._try(self._fixed(self._pattern(claimed.x)))
+            rounded = np.round(claimed.x)
+            if len(program.integer) == program.n and not (
+                len(self.first) or fault(program, Solution("time-limit", rounded))
+            ):
+                self._accept(rounded + 0.0)
+            else:
+                self._try(self._fixed(self._pattern(claimed.x)))
         if claimed.status == "time-limit":
             if guess is not None:
                 self._try(self._fixed(guess))
@@ -168,7 +174,7 @@ class Search:
         if len(self.first):
             first, second = self._excess(x)
             broken = np.minimum(first, second) > _ZERO
-            if broken.any():
+            if np.count_nonzero(broken):
                 free = lower < upper
                 score = first * second * (broken & free[self.first] & free[self.second])
                 pair = int(score.argmax())

@@ -21,21 +21,24 @@ def fault(program: Program, solution: Solution) -> str:
     if x.shape != program.cost.shape:
         return "its point has the wrong length"
     reach = np.abs(x) + 1.0
-    if not reach @ reach < np.inf:
+    far = float(reach.dot(reach))
+    if not far < np.inf:
         return "its point is not finite"
     activity = program.activity(x)
     above, below = activity - program.lower, program.upper - activity
-    violation = -np.minimum(above, below)
-    if violation.max() > 1e-9 and (violation > FEASIBILITY * _sizes(program, reach)).any():
-        return f"its point breaks a constraint by {violation.max():.1e}"
+    room = np.minimum(above, below)
+    worst = -room.item(room.argmin())
+    if not worst <= 1e-9 and not (room >= -FEASIBILITY * _sizes(program, reach)).all():
+        return f"its point breaks a constraint by {worst:.1e}"
     if duals is None or solution.status != "optimal":
         return ""
     if duals.shape != activity.shape:
         return "its duals have the wrong length"
-    n, bent = len(x), program.hessian @ x
-    residual = bent + program.cost - duals[:n] - duals[n:] @ program.matrix.operator
-    slack = np.minimum(np.where(duals > 0, above, below), reach.sum())
-    error = np.abs(residual) @ reach + np.abs(duals * slack).sum()
+    n, bent = len(x), program.hessian @ x if len(program.hessian.rows) else 0.0
+    residual = program.cost + bent - duals[:n] - duals[n:] @ program.matrix.operator
+    np.putmask(below, duals > 0, above)
+    slack = np.minimum(below, (n * far) ** 0.5)
+    error = np.abs(residual).dot(reach) + np.abs(duals).dot(np.abs(slack))
     if error <= 1e-9 or error <= OPTIMALITY * ((np.abs(bent) + np.abs(program.cost)) @ reach):
         return ""
     return f"its point misses the optimality conditions by {error:.1e}"

@@ -12,7 +12,7 @@ from invopt_framework.solving.active_sets import ActiveSets
 OUTCOMES = ("optimal", "infeasible", "unbounded", "time-limit", "failed", "not convex")
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Decisions:
     """For each row: the decision `x`, its stacked `duals` and its `active` set, at `theta`.
 

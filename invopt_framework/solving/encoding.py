@@ -11,7 +11,7 @@ from invopt_framework.arrays import NO_INDICES, Floats, Indices, Mask, Sparse, s
 from invopt_framework.solving.program import Program, Quadratic
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Encoding:
     """One row's conditions: a program with no objective, whose first variables are the unknowns.
 

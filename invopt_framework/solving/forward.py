@@ -52,7 +52,12 @@ class Forward:
     def solve(self, theta: Floats, tilt: Floats | None = None) -> Decisions:
         """Return an ordinary optimum for each row. `tilt` is added to each row's costs."""
         last, program, features = self._last, self.model.program, self.data.features
-        if last is not None and tilt is None and not self._tilted and (last.theta == theta).all():
+        if (
+            last is not None
+            and tilt is None
+            and not self._tilted
+            and last.theta.tobytes() == theta.tobytes()
+        ):
             return last
         found = Decisions.blank(theta.copy(), len(features), program.n, program.m)
         active = None if last is None else last.active

@@ -50,7 +50,7 @@ class Kkt:
         theta = np.append(unknowns.start if held is None else held, 1.0)
         self.terms = terms = _all_terms(model, np.append(self.held, False), theta)
         constant = terms.unknown == p
-        self.size = np.append(_typical(unknowns.lower, unknowns.upper), 1.0)[terms.unknown]
+        size = np.append(_typical(unknowns.lower, unknowns.upper), 1.0)[terms.unknown]
 
         # The sides that get a multiplier; x's own known lower bounds get none.
         low, high = np.isfinite(program.base[at.lower]), np.isfinite(program.base[at.upper])
@@ -91,6 +91,8 @@ class Kkt:
             if side > 0:
                 entries.bound(p + place[plain[place]], own[plain[place]])
         self.entries = entries.finished()
+        self.measured_group, self.measured_size = self.group[self.measured], size[self.measured]
+        self.no_hessian = Sparse((p + count, p + count))
 
         paired = np.concatenate((plain[:n], ~program.equal[self.constraint]))
         self.floor = np.concatenate((unknowns.lower, np.where(paired, 0, -np.inf), np.zeros(count)))
@@ -147,11 +149,12 @@ class Kkt:
     def at(self, features: Floats) -> Conditions:
         """Return the conditions for one row of features."""
         terms, entries, m = self.terms, self.entries, self.model.program.m
-        numbers = np.ones(len(terms) + 1)
+        numbers = np.empty(len(terms) + 1)
+        numbers[-1] = 1.0
         np.multiply(terms.weight, features[terms.feature], out=numbers[:-1])
         sizes = np.zeros(m + 2)
         measured = self.measured
-        np.maximum.at(sizes, self.group[measured], np.abs(numbers[measured]) * self.size[measured])
+        np.maximum.at(sizes, self.measured_group, np.abs(numbers[measured]) * self.measured_size)
         sizes[sizes == 0] = 1.0
         numbers /= sizes[self.group]
 
@@ -165,7 +168,7 @@ class Kkt:
         # The gap is (z − anchor)'(matrix z − right), where the anchor holds x's lower bounds.
         right, anchor = lower[width:], lower[self.anchored]
         cost, constant = np.concatenate((np.zeros(width - count), -right)), 0.0
-        if anchor.any():
+        if np.count_nonzero(anchor):
             shift = sum_at(self.anchored - (width - count), anchor, count)
             cost -= shift @ matrix.operator
             constant = float(shift @ right)
@@ -178,7 +181,9 @@ class Kkt:
             scaled = outputs.values.copy()
             scaled[-len(self.dual_rows) :] *= sizes[m] / sizes[self.dual_rows]
             outputs = attrs.evolve(outputs, values=scaled)
-        program = Program(np.zeros(width), matrix, lower, upper, pairs=self.pairs, gap=gap)
+        program = Program(
+            np.zeros(width), matrix, lower, upper, self.no_hessian, pairs=self.pairs, gap=gap
+        )
         offset = self.model.observed.offset
         encoding = Encoding(program, outputs, offset, "optimal", self.switches, self.sides)
         row_size = sizes[self.pair_group]
@@ -190,10 +195,10 @@ class _Layout:
     rows: Indices
     columns: Indices
     source: Indices
-    sign: Indices
+    sign: Floats
     side_place: Indices
     side_source: Indices
-    side_sign: Indices
+    side_sign: Floats
 
 
 class _Entries:
@@ -201,14 +206,14 @@ class _Entries:
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.width = shape[1]
-        self.cells: list[tuple[Indices, ...]] = []
-        self.sides: list[tuple[Indices, ...]] = []
+        self.cells: list[tuple[np.ndarray, ...]] = []
+        self.sides: list[tuple[np.ndarray, ...]] = []
 
     def put(self, rows: Indices, columns: Indices, source: Indices, sign: int) -> None:
-        self.cells.append((rows, columns, source, np.full(len(rows), sign)))
+        self.cells.append((rows, columns, source, np.full(len(rows), float(sign))))
 
     def bound(self, places: Indices, source: Indices, sign: int = 1) -> None:
-        self.sides.append((places, source, np.full(len(places), sign)))
+        self.sides.append((places, source, np.full(len(places), float(sign))))
 
     def add(self, rows: Indices, unknown: Indices, source: Indices, sign: int, none: int) -> None:
         """Add terms to rows: in an unknown's column, or on the other side if they hold none."""

@@ -163,10 +163,10 @@ class Piece:
         if solution.basis is not None and self.starts is not None:
             self.starts[row] = Solution("optimal", basis=solution.basis)
         if solution.duals is not None and not len(program.integer):
-            sizes = np.concatenate((np.ones(program.n), program.matrix.row_sizes()))
-            active = sets.active_sets(solution.duals, sizes, program.lower == program.upper)
-            active[np.isinf(np.where(active > 0, program.lower, program.upper))] = 0
-            found.duals[row], found.active[row] = solution.duals, active
+            found.duals[row], found.active[row] = (
+                solution.duals,
+                sets.active_set(program, solution.duals),
+            )
 
 
 def _shared(active: sets.ActiveSets) -> Mask:

@@ -16,7 +16,7 @@ Status: TypeAlias = Literal["optimal", "infeasible", "unbounded", "time-limit", 
 NO_PAIRS: Indices = np.zeros((0, 2), np.intp)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Quadratic:
     """The function `z' hessian z / 2 + cost' z + constant`."""
 
@@ -25,10 +25,10 @@ class Quadratic:
     constant: float = 0.0
 
     def __call__(self, z: Floats) -> float:
-        return float(z @ (0.5 * (self.hessian @ z) + self.cost)) + self.constant
+        return _value(self, z)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Program:
     """Minimise `x' hessian x / 2 + cost' x + constant` with `lower <= (x, matrix x) <= upper`.
 
@@ -70,11 +70,11 @@ class Program:
 
     def objective(self, x: Floats) -> float:
         """Return the objective at a point, with its constant."""
-        return Quadratic(self.hessian, self.cost, self.constant)(x)
+        return _value(self, x)
 
     def activity(self, x: Floats) -> Floats:
         """Return the stacked values that the bounds apply to: x, then the rows."""
-        return np.concatenate((x, self.matrix @ x))
+        return np.concatenate((x, self.matrix.operator.dot(x)))
 
     def within(self, lower: Floats, upper: Floats) -> Program:
         """Return the program with other bounds, and with pairs and integrality relaxed."""
@@ -129,7 +129,7 @@ class Program:
         return Program(cost, self.matrix, self.lower, self.upper, hessian, constant, *rest)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Solution:
     """Why a solver stopped and, apart from that, what it found.
 
@@ -146,6 +146,11 @@ class Solution:
     bound: float = -math.inf
     message: str = ""
     basis: object = None
+
+
+def _value(function: Quadratic | Program, z: Floats) -> float:
+    curved = z.dot(function.hessian.operator.dot(z)) if len(function.hessian.rows) else 0.0
+    return float(0.5 * curved + z.dot(function.cost) + function.constant)
 
 
 def _features(quadratic: bool, integer: bool, pairs: bool) -> frozenset[Feature]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats, Sparse
+from invopt_framework.arrays import Floats, Sparse, largest
 from invopt_framework.solving.program import Program, Solution
 
 
@@ -22,16 +22,18 @@ class Scaling:
     def of(cls, program: Program) -> Scaling | None:
         """Return the scaling that a program needs, or None if it is well scaled."""
         matrix = program.matrix
-        largest = matrix.row_sizes()
-        size = float(np.abs(np.concatenate((program.cost, program.hessian.values))).max())
+        sizes = matrix.row_sizes()
+        size = largest(np.abs(np.concatenate((program.cost, program.hessian.values))))
         objective = 1.0 if size == 0 or 0.1 <= size <= 1e4 else 1 / size
-        if objective == 1 and (not program.m or (largest.min() >= 0.1 and largest.max() <= 100)):
+        if objective == 1 and (
+            not program.m or (sizes[sizes.argmin()] >= 0.1 and largest(sizes) <= 100)
+        ):
             return None
         # A row shrinks only until its smallest entry is 1, so a big-M row keeps its precision.
-        smallest = largest.copy()
+        smallest = sizes.copy()
         held = matrix.values != 0
         np.minimum.at(smallest, matrix.rows[held], np.abs(matrix.values[held]))
-        rows = 1 / np.clip(1.0, smallest, largest)
+        rows = 1 / np.clip(1.0, smallest, sizes)
         stacked = np.concatenate((np.ones(program.n), rows))
         return cls(stacked, objective, matrix.scaled(rows), program.hessian.scaled(objective))
 

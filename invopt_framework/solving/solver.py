@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from invopt_framework.arrays import Mask
+from invopt_framework.arrays import Mask, cached
 from invopt_framework.errors import PlanningError
 from invopt_framework.solving.branching import Search
 from invopt_framework.solving.checks import fault
@@ -43,11 +43,18 @@ class Solver:
         self.automatic = automatic
         self.used: set[str] = set()
         self.spread: Callable[..., list[Any]] | None = None
+        self._rankings: dict[object, list[str]] = {}
         limits = [getattr(backend, "time_limit", None) for backend in backends.values()]
         self.time_limit: float = min(math.inf if limit is None else limit for limit in limits)
 
     def ranked(self, program: Program) -> list[str]:
         """Return the backends that can solve a program, best first."""
+        key = (program.features, program.matrix.shape, len(program.matrix.rows).bit_length())
+        if key not in self._rankings:
+            self._rankings[key] = self._ranked(program)
+        return self._rankings[key]
+
+    def _ranked(self, program: Program) -> list[str]:
         features = program.features
         able = [name for name, backend in self.backends.items() if can_solve(backend, features)]
         if self.automatic:
@@ -82,8 +89,12 @@ class Opened:
 
     def __init__(self, solver: Solver, program: Program, names: list[str]) -> None:
         self.solver, self.program, self.names = solver, program, names
-        self.scaling = Scaling.of(program)
         self.sessions: dict[tuple[str, bool], Session] = {}
+
+    @cached
+    def scaling(self) -> Scaling | None:
+        """How the programs are scaled for the solver."""
+        return Scaling.of(self.program)
 
     def fits(self, program: Program) -> bool:
         """Say whether a program shares the opened one's matrices."""

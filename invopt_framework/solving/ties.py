@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats, Mask, Sparse
+from invopt_framework.arrays import Floats, Mask, Sparse, largest
 from invopt_framework.solving.active_sets import TOLERANCE, ActiveSystem, active_sets
 from invopt_framework.solving.batches import Batch
 from invopt_framework.solving.decisions import Decisions
@@ -16,7 +18,9 @@ from invopt_framework.solving.program import Program, Quadratic
 def squared_distance(outputs: Sparse, target: Floats, weights: Floats | float = 1.0) -> Quadratic:
     """Return `Σ weights (outputs z − target)²`, over the cells where the target is not NaN."""
     seen = target == target
-    weights, target = weights * seen, np.where(seen, target, 0.0)
+    weights = weights * seen
+    if np.count_nonzero(seen) < len(seen):
+        target = np.where(seen, target, 0.0)
     pull = weights * target
     return Quadratic(
         outputs.gram(2 * weights), -2 * (pull @ outputs.operator), float(pull @ target)
@@ -27,7 +31,9 @@ def distances(forward: Forward, decisions: Decisions) -> Floats:
     """Return each row's squared distance to the nearest optimum, or NaN where there is none."""
     residuals = nearest(forward, decisions) - forward.data.values
     residuals[residuals != residuals] = 0.0
-    return np.where(decisions.outcome, np.nan, np.einsum("ij,ij->i", residuals, residuals))
+    squares: Floats = np.vecdot(residuals, residuals)
+    squares[decisions.outcome != 0] = np.nan
+    return squares
 
 
 def nearest(forward: Forward, decisions: Decisions) -> Floats:
@@ -35,6 +41,8 @@ def nearest(forward: Forward, decisions: Decisions) -> Floats:
     model, outputs = forward.model, forward.outputs(decisions)
     observed = model.observed
     if model.program.definite and not (observed.has_duals or len(model.program.integer)):
+        return outputs
+    if len(outputs) == 1 and _is_plainly_unique(forward, decisions):
         return outputs
     x, y = decisions.x.copy(), decisions.y.copy()
     for rows in forward.chunks():
@@ -55,6 +63,38 @@ def nearest(forward: Forward, decisions: Decisions) -> Floats:
                 face = _multipliers_of(program, x[row])
                 y[row] = _closest(forward, face, distance, y[row] * sizes) / sizes
     return observed.values(x, y)
+
+
+def _is_plainly_unique(forward: Forward, decisions: Decisions) -> bool:
+    """Prove quickly, for a stream's single row, that no other decision is optimal."""
+    program, duals = forward.model.program, decisions.duals[0]
+    if len(program.integer) or forward.model.observed.has_duals or len(duals) > 200:
+        return False
+    moving = program.varies("hessian") or program.varies("matrix")
+    now = program.at(forward.data.features[0], decisions.theta) if moving else program
+    force = np.abs(duals)
+    force[program.n :] *= now.matrix.row_sizes()
+    size = largest(force)
+    if program.quadratic:
+        size += largest(np.abs(now.hessian.values)) * largest(np.abs(decisions.x[0]))
+    held = ((force > 1e-6 * size) | program.equal).tobytes()
+    return (_pins_down.__wrapped__ if moving else _pins_down)(now.hessian, now.matrix, held)
+
+
+@functools.lru_cache(maxsize=1024)
+def _pins_down(hessian: Sparse, matrix: Sparse, held: bytes) -> bool:
+    """Say whether no direction keeps the marked constraints and also meets no curvature."""
+    n, marks = matrix.shape[1], np.frombuffer(held, bool)
+    rows = matrix.dense * (marks[n:] / matrix.row_sizes())[:, None]
+    resistance = rows.T @ rows
+    if len(hessian.rows):
+        resistance += hessian.dense / (largest(np.abs(hessian.values)) or 1.0)
+    resistance.ravel()[:: n + 1] += marks[:n] - 1e-9
+    try:
+        np.linalg.cholesky(resistance)
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def _suspects(

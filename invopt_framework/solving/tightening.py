@@ -17,15 +17,13 @@ _SHARES = (0.95, 0.7, 0.5, 0.3, 0.1)
 def tightened(program: Program) -> Program:
     """Return a convex relaxation of a program with pairs or integers."""
     gap = program.gap
-    if gap is not None and program.n <= _MAX_SIZE and len(gap.hessian.rows):
-        own, added = program.hessian.dense, gap.hessian.dense
-        size = int(max(gap.hessian.rows.max(), program.hessian.rows.max(initial=0))) + 1
-        for share in _SHARES if (most := _most(program.hessian, gap.hessian)) > 0 else ():
+    if gap is not None and program.n <= _MAX_SIZE and (most := _most(program.hessian, gap.hessian)):
+        for share in _SHARES:
             weight = share * most
-            hessian = own + weight * added
-            held = hessian[:size, :size].copy()
+            hessian = program.hessian.dense + weight * gap.hessian.dense
             # A variable with no curvature at all does not count against convexity.
-            held.flat[:: size + 1] += held.diagonal() == 0
+            held = hessian.copy()
+            held.ravel()[:: program.n + 1] += held.diagonal() == 0
             try:
                 np.linalg.cholesky(held)
             except np.linalg.LinAlgError:
@@ -33,7 +31,7 @@ def tightened(program: Program) -> Program:
             cost = program.cost + weight * gap.cost
             constant = program.constant + weight * gap.constant
             bounds = (program.lower, program.upper)
-            return Program(cost, program.matrix, *bounds, Sparse.of(hessian), constant)
+            return Program(cost, program.matrix, *bounds, Sparse.owning(hessian), constant)
     return program.within(program.lower, program.upper)
 
 
@@ -43,9 +41,11 @@ def _most(own: Sparse, added: Sparse) -> float:
     h, g = own.dense.diagonal(), added.dense.diagonal()
     hi, hj, gi, gj = h[i], h[j], g[i], g[j]
     # The minor is c + bρ − aρ², which turns negative only where a > 0.
-    a, b, c = added.dense[i, j] ** 2 - gi * gj, hi * gj + hj * gi, hi * hj
-    turns = a > 1e-12 * gi * gj
-    if not turns.any():
+    both = gi * gj
+    a = added.dense[i, j] ** 2 - both
+    turns = (a > 1e-12 * both).nonzero()[0]
+    if not len(turns):
         return 0.0
-    a, b, c = a[turns], b[turns], c[turns]
-    return float(((b + np.sqrt(b * b + 4 * a * c)) / (2 * a)).min())
+    a, b, c = a[turns], (hi * gj + hj * gi)[turns] / 2, (hi * hj)[turns]
+    roots = (b + np.sqrt(b * b + a * c)) / a
+    return max(float(roots[roots.argmin()]), 0.0)

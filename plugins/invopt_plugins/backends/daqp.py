@@ -13,7 +13,7 @@ import invopt_framework as invopt
 from invopt_framework import Floats, Program, Solution
 
 _STATUS: dict[int, invopt.Status] = {-1: "infeasible", -3: "unbounded", -7: "time-limit"}
-_EQUALITY = 5
+_EQUALITY = np.intc(5)
 _INFINITY = 1e30
 _ROOM = 1e-8
 _SETTINGS = {"primal_tol": 1e-9, "eta_prox": 1e-9, "eq_reduction": -1, "iter_limit": 20_000}
@@ -51,10 +51,10 @@ class DaqpSession:
     def solve(self, program: Program, time_limit: float, start: Solution | None) -> Solution:
         # DAQP silently misreads strided vectors; these calls make contiguous copies.
         lower, upper = np.maximum(program.lower, -_INFINITY), np.minimum(program.upper, _INFINITY)
-        if (lower > upper).any():
+        if np.count_nonzero(lower > upper):
             return Solution("infeasible")
         first = self.cost is None
-        sense = (lower == upper).astype(np.intc) * _EQUALITY
+        sense = (lower == upper) * _EQUALITY
         if not len(program.hessian.rows):
             solution = _solve_once(program, lower, upper, sense, time_limit)
         else:
@@ -102,8 +102,10 @@ def _solve_once(
 
 def _settings(program: Program) -> dict[str, float]:
     """Regularise in step with the costs that meet no curvature: rounding grows as their ratio."""
-    flat = program.cost[program.hessian.dense.diagonal() == 0] if len(program.hessian.rows) else ()
-    return _SETTINGS | {"eps_prox": -max(1e-3 * np.abs(flat).max(initial=0.0), 1e-6)}
+    if not len(program.hessian.rows):
+        return _SETTINGS
+    flat = np.abs(program.cost) * (program.hessian.dense.diagonal() == 0)
+    return _SETTINGS | {"eps_prox": -max(1e-3 * flat.item(flat.argmax()), 1e-6)}
 
 
 def _solution(x: Floats, _: float, flag: int, details: dict[str, Any]) -> Solution:
