@@ -5,7 +5,6 @@ import multiprocessing
 import resource
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 
 def installed(module):
@@ -25,11 +24,20 @@ def fastest(repeats, function, *arguments, **keywords):
     return min(runs, key=lambda run: run[0])
 
 
-def isolated(function, *arguments):
-    """Call a function in a new process. Return its result, and that process's peak in GB."""
+def isolated(limit, function, *arguments):
+    """Call a function in a new process. Return its result, and that process's peak in GB.
+
+    After `limit` seconds the process is ended, and both are None.
+    """
     # A spawned process would inherit this one's peak; a fork server's child starts afresh.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(_with_peak, function, *arguments).result()
+    with multiprocessing.get_context("forkserver").Pool(1) as pool:
+        try:
+            answer = pool.apply_async(_with_peak, (function, *arguments)).get(limit)
+        except multiprocessing.TimeoutError:
+            return None, None
+        pool.close()
+        pool.join()
+    return answer
 
 
 def _with_peak(function, *arguments):
