@@ -45,6 +45,10 @@ def command(
     files = {key: path for key, path in (("example", example), ("data", data)) if path}
     if files and kind != "model":
         raise InputError(f"--{next(iter(files))} is for a forward model, not a {kind}")
+    if kind == "model" and name.endswith(".toml"):
+        raise InputError(f"name the model's kind, and then add --example {name}")
+    if name.endswith(".py"):
+        raise InputError(f"name the {kind} as its hook does, and then add --plugin {name}")
     if "plugins" in settings:
         raise InputError("name a plugin's file with --plugin FILE")
     outcomes = []

@@ -13,6 +13,7 @@ from invopt_framework.errors import InputError, InvoptError, listed, unrecognise
 from invopt_framework.files.model_keys import built, key_names
 from invopt_framework.files.text import naming, read_text
 from invopt_framework.planning.registry import Plugins, registry
+from invopt_framework.planning.vetting import described
 from invopt_framework.problem.model import Model
 
 MAX_DEPTH = 32
@@ -45,8 +46,10 @@ def _parsed(text: str) -> dict[str, Any]:
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
+        indexed = re.match(r"(\w+\[[^=]{,60}\])\s*=", line)
+        hint = f'; a name with an index needs quotes: "{indexed[1]}"' if indexed else ""
         raise InputError(
-            f"it is not valid TOML: {error}{f': {line!r:.100}' if line else ''}"
+            f"it is not valid TOML: {error}{f': {line!r:.100}' if line else ''}{hint}"
         ) from None
     level: list[Any] = [keys]
     for _ in range(MAX_DEPTH + 1):
@@ -88,8 +91,7 @@ def _model(keys: Mapping[str, Any], folder: Path, plugins: Plugins) -> Model:
     except Exception as error:
         # A plugin may raise anything. Python callers still get its traceback, as the cause.
         raise InputError(
-            f"kind '{entry.name}', from {entry.provider}, failed on these keys: "
-            f"{type(error).__name__}: {error}"
+            f"kind '{entry.name}', from {entry.provider}, failed on these keys: {described(error)}"
         ) from error
 
 

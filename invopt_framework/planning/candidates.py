@@ -61,7 +61,9 @@ class Candidates:
         known = [key for kind in KINDS for one in self.of(kind) for key in _keys(*one)]
         for key in self.options:
             if key not in known:
-                raise self._stray(key) or unrecognised("option", key, known)
+                raise (
+                    self._undeclared(key) or self._stray(key) or unrecognised("option", key, known)
+                )
 
     def unused_option(self, parts: list[tuple[str, Any]]) -> InputError | None:
         """Return the error for an option that none of these components has, if there is one."""
@@ -76,6 +78,20 @@ class Candidates:
 
     def _own(self, name: str, given: Any) -> dict[str, str]:
         return {key: field for key, field in _keys(name, given).items() if key in self.options}
+
+    def _undeclared(self, key: str) -> InputError | None:
+        """Explain an option that a chosen component has only as a plain class attribute."""
+        field = key.rpartition(".")[2]
+        for kind in self.wanted:
+            for name, given in self.of(kind):
+                factory = given if isinstance(given, type) else type(given)
+                is_number = isinstance(value := getattr(factory, field, None), int | float)
+                if is_number and key in (field, f"{name.replace('-', '_')}.{field}"):
+                    return InputError(
+                        f"'{field}' is not an option of {kind} {name}; to make it one, write "
+                        f"`{field}: {type(value).__name__} = {value}` in a class with @attrs.frozen"
+                    )
+        return None
 
     def _stray(self, key: str) -> InputError | None:
         owners = [

@@ -117,7 +117,7 @@ class Registry:
         name, flaw = str(component.name), _flaw(kind, component)
         entry = Registered(kind, name, component.factory, provider)
         first = entry if flaw else self.components[kind].setdefault(name, entry)
-        if first.factory is not entry.factory:
+        if first.factory is not entry.factory and not _read_twice(first.factory, entry.factory):
             flaw = f"comes from both {first.provider} and {provider}; the second must be renamed"
         if flaw:
             self.faults.append(Fault(provider, f"{kind} '{name}' {flaw}", name))
@@ -133,6 +133,8 @@ class Registry:
         error = unrecognised("kind" if kind == "model" else kind, name, known)
         if self.faults:
             raise InputError(f"{error} (a plugin is broken, too; see `invopt plugins`)")
+        if "did you mean" not in str(error):
+            raise InputError(f"{error} (for a plugin that is not installed, add --plugin FILE)")
         raise error
 
     def name_of(self, kind: str, component: object) -> str:
@@ -222,6 +224,14 @@ def _hooks(
     if not marked and not unmarked:
         mistakes.append(f"it has no hooks; mark one of {listed(HOOKS.values())} @invopt.hookimpl")
     return {kind: marked[name].function for kind, name in HOOKS.items() if name in marked}, mistakes
+
+
+def _read_twice(*factories: type[Any]) -> bool:
+    """Say whether two classes are one, as when an installed file is also named with --plugin."""
+    one, other = (getattr(sys.modules.get(f.__module__), "__file__", None) for f in factories)
+    return len({f.__module__ for f in factories}) > len(
+        {f.__qualname__ for f in factories}
+    ) and bool(one and other and Path(one).resolve() == Path(other).resolve())
 
 
 def _flaw(kind: str, component: Component) -> str | None:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from invopt_framework.problem.expressions import Expression, Product, names_in
 from invopt_framework.problem.parametric import ParametricProgram, Sections, Terms
 from invopt_framework.problem.parsing import expression
 from invopt_framework.problem.statement import Problem, cells, hessian_cells, positions, vector
+from invopt_framework.problem.unknowns import Unknown
 
 _Value = float | Expression
 _SENSES = {"min": 1.0, "minimise": 1.0, "minimize": 1.0, "max": -1.0, "maximise": -1.0}
@@ -28,6 +30,11 @@ def compile_problem(problem: Problem, unknowns: Sequence[str]) -> ParametricProg
         raise InputError("variables is empty; the model needs at least one")
     if str(problem.sense).lower() not in _SENSES:
         raise unrecognised("sense", problem.sense, ["min", "max"])
+    if not isinstance(problem.constant, numbers.Real):
+        raise InputError(
+            f"constant must be a number, not {problem.constant!r:.60}; "
+            "leave it out, since it changes no decision"
+        )
     sign = _SENSES[problem.sense.lower()]
     names, row_names = list(columns), list(rows)
     reader = _Reader(unknowns)
@@ -101,6 +108,8 @@ class _Reader:
         if type(entry) in (float, int) and abs(entry) < 1e300:
             return float(entry)
         try:
+            if isinstance(entry, Unknown):
+                raise InputError("an Unknown holds only bounds; write the unknown's name instead")
             value = expression(entry)
             if free is not None and value.constant == free:
                 return free

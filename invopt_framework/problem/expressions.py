@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import attrs
 import numpy as np
@@ -82,6 +82,33 @@ class Expression:
 
     def __pow__(self, power: Entry) -> Expression:
         return self if power == 1 else apply(np.power, self, power)
+
+    def __rpow__(self, base: float) -> Expression:
+        return apply(np.power, base, self)
+
+    def __abs__(self) -> Expression:
+        return apply(np.abs, self)
+
+    # NumPy's functions of these names call these methods, on an expression or an array of them.
+    def exp(self) -> Expression:
+        """Return e to this power."""
+        return apply(np.exp, self)
+
+    def log(self) -> Expression:
+        """Return the natural logarithm."""
+        return apply(np.log, self)
+
+    def sqrt(self) -> Expression:
+        """Return the square root."""
+        return apply(np.sqrt, self)
+
+    def _no_value(self, *_: object) -> NoReturn:
+        raise TypeError(
+            f"{self!r:.60} is an expression, which has no value until the data are read; "
+            "use invopt.apply, as in invopt.apply(np.maximum, signal, 0)"
+        )
+
+    __lt__ = __le__ = __gt__ = __ge__ = __float__ = _no_value
 
     def __neg__(self) -> Expression:
         return self * -1.0

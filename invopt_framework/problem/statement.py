@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import numbers
+from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import Any
 
 import attrs
@@ -12,18 +13,29 @@ import numpy as np
 
 from invopt_framework.arrays import Sparse
 from invopt_framework.errors import InputError, unrecognised
+from invopt_framework.problem.expressions import Expression
 
 _RELATIONS = {">=": (True, False), "<=": (False, True), "==": (True, True), "=": (True, True)}
 
 
-@attrs.frozen(kw_only=True, eq=False)
+def _read_out(_: type, fields: list[attrs.Attribute[Any]]) -> list[attrs.Attribute[Any]]:
+    """Make every field take a generator, or the keys or values of a dict, as a list."""
+    return [field.evolve(converter=_kept) for field in fields]
+
+
+def _kept(given: Any) -> Any:
+    return list(given) if isinstance(given, Iterator | KeysView | ValuesView) else given
+
+
+@attrs.frozen(kw_only=True, eq=False, field_transformer=_read_out)
 class Problem:
     """Optimise `x'Qx/2 + c'x + constant` subject to `A x (relations) b`, `lower <= x <= upper`.
 
     An entry is a number, a string of arithmetic or an `Expression`, affine in the unknowns;
     every other name in it is a signal. A vector is a list, an array, one entry for all, or a
     mapping from name or position to entry. A matrix is a list of rows, an array, a SciPy sparse
-    matrix, or a mapping from (row, column) to entry. A flat `Q` is a diagonal.
+    matrix, a mapping from (row, column) to entry, or one from row to vector. A vector for `Q` is
+    its diagonal.
 
     Give ranged rows as `row_lower` and `row_upper`, in place of `relations` and `b`.
     `members` lets one name under `[unknowns]` stand for several, such as an indexed cost.
@@ -65,6 +77,11 @@ class Problem:
         if self.row_lower is not None or self.row_upper is not None:
             if self.b is not None:
                 raise InputError("give either b, or row_lower and row_upper, but not both")
+            if not isinstance(self.relations, str) or self.relations != ">=":
+                raise InputError(
+                    "relations go with b, not with row_lower and row_upper; "
+                    "for an equation, give the same entry in both"
+                )
             return (
                 vector("row_lower", self.row_lower, rows, "rows", -math.inf),
                 vector("row_upper", self.row_upper, rows, "rows", math.inf),
@@ -85,8 +102,12 @@ class Problem:
 
 def positions(key: str, names: Any) -> dict[str, int]:
     """Return the position of each name in a list of distinct names."""
-    if not _is_list(names) or not all(isinstance(name, str) and name.strip() for name in names):
-        raise InputError(f'{key} must be a list of names, such as ["x1", "x2"]')
+    wanted = f'{key} must be a list of names, such as ["x1", "x[a,2]"]'
+    if not _is_list(names):
+        raise InputError(f"{wanted}, not {names!r:.60}")
+    for name in names:
+        if not (isinstance(name, str) and name.strip()):
+            raise InputError(f"{wanted}, but it holds {name!r:.60}")
     for name, count in collections.Counter(names).items():
         if count > 1:
             raise InputError(f"{key} holds '{name}' {count} times; names must be distinct")
@@ -115,30 +136,46 @@ def cells(
         return
     if isinstance(given, Mapping):
         for cell, entry in given.items():
-            if not (isinstance(cell, tuple) and len(cell) == 2):
+            if isinstance(cell, tuple) and len(cell) == 2:
+                i = _place(key, cell[0], rows, "row")
+                yield i, _place(key, cell[1], columns, "variable"), entry
+            elif _is_row(entry):
+                yield from _row(key, cell, _place(key, cell, rows, "row"), entry, columns)
+            else:
                 raise InputError(f"{key} must be a list of rows, or map (row, column) to entries")
-            yield _place(key, cell[0], rows), _place(key, cell[1], columns), entry
     elif hasattr(given, "tocoo") or isinstance(given, Sparse) or _is_numeric_matrix(given):
         matrix = Sparse.of(given)
         if tuple(matrix.shape) != (len(rows), len(columns)):
             raise InputError(f"{key} has shape {matrix.shape}, not {(len(rows), len(columns))}")
         triplets = (matrix.rows.tolist(), matrix.columns.tolist(), matrix.values.tolist())
         yield from zip(*triplets, strict=True)
-    elif not _is_list(given) or not all(_is_list(row) for row in given):
+    elif not _is_list(given) or not all(_is_row(row) for row in given):
         raise InputError(f"{key} must be a list of rows, such as [[1, 2], [3, 4]]")
     elif len(given) != len(rows):
         raise InputError(f"{key} has {len(given)} rows, but {len(rows)} are needed")
     else:
         for i, row in enumerate(given):
-            for j, entry in enumerate(
-                vector(f"row {i + 1} of {key}", row, columns, "variables", 0)
-            ):
-                yield i, j, entry
+            yield from _row(key, i + 1, i, row, columns)
+
+
+def _row(
+    key: str, name: object, i: int, row: Any, columns: Mapping[str, int]
+) -> Iterator[tuple[int, int, Any]]:
+    title = f"row {name} of {key}"
+    if isinstance(row, Mapping):
+        return ((i, _place(title, v, columns, "variable"), entry) for v, entry in row.items())
+    return ((i, j, entry) for j, entry in enumerate(vector(title, row, columns, "variables", 0)))
 
 
 def hessian_cells(given: Any, columns: Mapping[str, int]) -> Iterator[tuple[int, int, Any]]:
-    """Yield the cells of `Q`, which may be a flat list for a diagonal."""
-    if _is_list(given) and not any(_is_list(row) for row in given):
+    """Yield the cells of `Q`, which may be a vector for a diagonal."""
+    if isinstance(given, Mapping):
+        flat = not any(isinstance(cell, tuple) or _is_row(entry) for cell, entry in given.items())
+    elif _is_list(given):
+        flat = not any(_is_row(row) for row in given)
+    else:
+        flat = isinstance(given, numbers.Real | str | Expression)
+    if flat:
         return ((j, j, e) for j, e in enumerate(vector("Q", given, columns, "variables", 0)))
     return cells("Q", given, columns, columns)
 
@@ -149,13 +186,17 @@ def _is_list(given: Any) -> bool:
     return isinstance(given, Sequence) or getattr(given, "ndim", 0) > 0
 
 
+def _is_row(given: Any) -> bool:
+    return _is_list(given) or isinstance(given, Mapping)
+
+
 def _is_numeric_matrix(given: Any) -> bool:
     return isinstance(given, np.ndarray) and given.ndim == 2 and given.dtype.kind in "fiu"
 
 
-def _place(key: str, name: Any, index: Mapping[str, int]) -> int:
+def _place(key: str, name: Any, index: Mapping[str, int], what: str = "name") -> int:
     if isinstance(name, int | np.integer) and 0 <= name < len(index):
         return int(name)
     if name not in index:
-        raise InputError(f"{key}: {unrecognised('name', name, index)}")
+        raise InputError(f"{key}: {unrecognised(what, name, index)}")
     return index[name]

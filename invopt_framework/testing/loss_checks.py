@@ -40,14 +40,32 @@ def _losses(context: Context, forward: Forward, theta: Floats) -> Floats:
     """Return each row's loss, in the form that the context is planned for."""
     data, form = forward.data, context.plan.task.form
     if form == "gradient":
-        losses = context.loss.gradient(context, forward, theta)[0]
+        losses = _gradient(context, forward, theta)[0]
     elif form == "residuals":
         residuals = np.nan_to_num(forward.outputs(forward.solve(theta)) - data.values)
-        losses = context.loss.residuals(context, residuals)[0]
+        losses = _residuals(context.loss, context, residuals)[0]
     else:
         losses = [_minimum(context, data[i : i + 1], theta) for i in range(len(data))]
-    expect(np.shape(losses) == (len(data),), f"{form} must give one loss for each row")
     return np.asarray(losses, float)
+
+
+def _residuals(loss: Any, context: Context, residuals: Floats) -> tuple[Any, Any]:
+    return _pair("residuals", "weights", loss.residuals(context, residuals), len(residuals))
+
+
+def _gradient(context: Context, forward: Forward, theta: Floats) -> tuple[Any, Any]:
+    given = context.loss.gradient(context, forward, theta)
+    return _pair("gradient", "gradients", given, len(forward.data))
+
+
+def _pair(form: Form, second: str, given: Any, rows: int) -> tuple[Any, Any]:
+    is_pair = isinstance(given, tuple | list) and len(given) == 2
+    expect(is_pair, f"{form} must return two things: the rows' losses, and the {second}")
+    shape = np.shape(given[0])
+    expect(
+        shape == (rows,), f"{form} must give one loss for each row: shape {(rows,)}, not {shape}"
+    )
+    return given[0], given[1]
 
 
 def _minimum(context: Context, row: Observations, theta: Floats) -> float:
@@ -78,7 +96,7 @@ def _weights(subject: Subject, case: Case) -> None:
     if hasattr(context.loss, "calibrated"):
         losses.append(context.loss.calibrated(residuals))
     for loss in losses:
-        weights = loss.residuals(context, residuals)[1]
+        weights = _residuals(loss, context, residuals)[1]
         expect(np.all(np.asarray(weights) >= 0), "a weight is negative")
         rises = [
             loss.residuals(context, residuals + step)[0]
@@ -93,7 +111,7 @@ def _subgradient(subject: Subject, case: Case) -> None:
     context = cases.context(subject, case, "gradient")
     forward, points = context.forward(case.rows(6, noise=0.3)), cases.trials(case, 4)
     for theta in points:
-        losses, gradients = context.loss.gradient(context, forward, theta)
+        losses, gradients = _gradient(context, forward, theta)
         expect(np.shape(gradients) == (6, 2), "it must give a gradient for each row")
         for other in (*points, *(theta + 0.01 * np.vstack((np.eye(2), -np.eye(2))))):
             above = _losses(context, forward, other) - losses - gradients @ (other - theta)

@@ -15,7 +15,7 @@ from unittest import SkipTest
 import numpy as np
 
 from invopt_framework.arrays import Floats
-from invopt_framework.errors import InputError
+from invopt_framework.errors import InputError, unrecognised
 from invopt_framework.files.model_file import load_model, make_model
 from invopt_framework.files.model_keys import built, key_names
 from invopt_framework.files.tables import read_observations
@@ -84,7 +84,14 @@ def _rows(subject: Subject, model: Model) -> Observations:
     if (data := subject.given.get("data")) is not None:
         return read_observations(model, data, decisions=False).sample(_DRAWS)
     ranges = getattr(subject.component, "example_signals", {})
-    low, high = np.reshape([ranges.get(name, (1, 2)) for name in model.signals], (-1, 2)).T
+    stems = {name: name.partition("[")[0] for name in model.signals}
+    known = [*stems, *stems.values()]
+    # The ranges were written for the class's own example, and another may have other signals.
+    for name in () if subject.given.get("example") else ranges:
+        if name not in known:
+            raise Nonconformance(f"example_signals: {unrecognised('signal', name, known)}")
+    ends = [ranges.get(name, ranges.get(stem, (1, 2))) for name, stem in stems.items()]
+    low, high = np.reshape(ends, (-1, 2)).T
     return model.observations(np.random.default_rng(0).uniform(low, high, (_DRAWS, len(low))))
 
 

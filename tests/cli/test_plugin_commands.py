@@ -133,3 +133,46 @@ def test_an_existing_folder_is_left_alone(invopt):
 @pytest.mark.parametrize(("module", "most"), [("model.py", 25), ("backend.py", 80)])
 def test_the_outside_package_is_short(module, most):
     assert len((EXAMPLE / module).read_text(encoding="utf-8").splitlines()) <= most
+
+
+STORE = """
+@attrs.frozen
+class Store:
+    example = {"unknowns": {"hold[a]": (0, 1)}}
+    example_signals = {"room": (6, 9)}
+
+    def problem(self, unknowns):
+        return invopt.Problem(variables=["x"], c=["hold[a]"], lower=5, upper="room[a]")
+
+@invopt.hookimpl
+def invopt_forward_models():
+    yield invopt.Component("store", Store)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "code", "words"),
+    [
+        ("", "", "model store", 0, "5 passed"),
+        ('{"room"', '{"rom"', "model store", 1, "signal 'rom'; did you mean 'room'"),
+        ("lower=5", "lower=self.least", "model store", 1, "'least' (HERE, line "),
+        ("", "", "model store.toml", 2, "--example store.toml"),
+        ("", "", "loss mine.py", 2, "--plugin mine.py"),
+        ("", "", "loss zzz", 2, "not installed, add --plugin FILE"),
+        ("gain: float", "gain", "loss mine --set gain=2", 2, "write `gain: float = 1.0`"),
+        (", self.gain", "", "loss mine", 1, "must return two things"),
+        ("axis=1", "", "loss mine", 1, "one loss for each row: shape (40,), not ()"),
+    ],
+)
+def test_check_names_a_newcomers_mistake(invopt, old, new, line, code, words):
+    Path("mine.py").write_text(HEADER + (MINE + STORE).replace(old, new))
+    done = invopt(f"check {line} --plugin mine.py")
+    output = done.output.replace(str(Path("mine.py").resolve()), "HERE")
+    assert (done.exit_code, words in output) == (code, True), output
+
+
+def test_an_installed_file_may_also_be_named(invopt, tmp_path):
+    install(tmp_path, "invopt-mine", {"mine": "mine"})
+    Path("copied.py").write_text(HEADER + MINE)
+    for file, code in (("mine.py", 0), ("copied.py", 2)):
+        assert run("plugins", "--plugin", file, site=tmp_path, cwd=tmp_path).returncode == code

@@ -36,6 +36,7 @@ FAULTS = [
     ('"qp"', '"lp"', "key 'Q'.*keys of kind qp"),
     ('"qp"', "qp", "not valid TOML.*line 2.*kind = qp"),
     ("variables", "variabels", "did you mean 'variables'"),
+    ("r = {", "r[a,1] = {", r"needs quotes: .r\[a,1\]"),
     ("[unknowns]", "[unknown]", "did you mean 'unknowns'"),
     ("Q = [1, 2]", "", "key 'Q' is missing"),
     ('["x", "y"]', '"x"', "variables must be a list"),
