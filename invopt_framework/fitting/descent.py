@@ -21,8 +21,10 @@ def descend(
 ) -> Score:
     """Go downhill from a score, until a step would gain less than `tolerance` of the value.
 
-    It tries at most about `steps` points. Damping is relative to the Hessian's diagonal, so the path does not depend on any units.
-    An unknown that moves no prediction stays where it is, unless a relation drags it.
+    It tries at most about `steps` points. Damping is relative to the Hessian's diagonal, so the
+    path does not depend on any units. An unknown that moves no prediction stays where it is,
+    unless a relation drags it. Where a kink cuts steps short, descent only zigzags, so there it
+    ends once the gains are negligible beside the noise.
     """
     region = region or misfit.context.region
     pull = misfit.pull
@@ -46,16 +48,17 @@ def descend(
         if lasso is not None:
             centre, weights = lasso
             promised += weights @ (np.abs(score.theta - centre) - np.abs(theta - centre))
-        if promised <= tolerance * score.value or np.allclose(theta, score.theta, 1e-13, 0):
+        if promised <= tolerance * score.value or (np.abs(step) <= 1e-13 * np.abs(theta)).all():
             break
         trial, share = _along(misfit, score, step, region)
+        tolerance = tolerance if share == 1 else max(tolerance, misfit.negligible)
         if trial is None:
-            if damping >= 0.1:
+            if damping >= 0.1 or promised <= 10 * tolerance * score.value:
                 break
             damping = 0.1
             continue
         damping = max(damping / 10, _LEAST_DAMPING) if share == 1 else damping
-        slow = 0 if trial.beats(score, 100 * tolerance) else slow + 1
+        slow = 0 if trial.beats(score, tolerance) else slow + (1 if share == 1 else 2)
         score = trial
         if slow >= 2:
             break

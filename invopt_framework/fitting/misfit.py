@@ -105,6 +105,11 @@ class Misfit:
         """The mean squared size of a record, against which a residual counts as zero."""
         return self._mean_square(np.nan_to_num(self.data.values)) or 1.0
 
+    @property
+    def negligible(self) -> float:
+        """A relative gain in the value that is far below what the noise can tell apart."""
+        return min(0.05 / self.data.values.size, 1e-5)
+
     def is_zero(self, score: Score) -> bool:
         """Say whether every row is fitted exactly, up to rounding."""
         return not score.failed and self._mean_square(score.residuals) <= 1e-18 * self.size
@@ -139,7 +144,8 @@ class Misfit:
     def cell_weights(self, score: Score) -> Floats:
         """Return the weight of each cell's squared residual in the local model of the value."""
         cells = self.penalty(score.residuals)[1] * self.shares[:, None]
-        cells = np.broadcast_to(cells, score.residuals.shape)
+        if cells.shape != score.residuals.shape:
+            cells = np.broadcast_to(cells, score.residuals.shape)
         return cells if self.missing is None else cells * ~self.missing
 
     def linearised(self, score: Score, columns: Mask | None = None) -> tuple[Floats, Floats]:
@@ -149,13 +155,16 @@ class Misfit:
         """
         count = len(score.theta)
         hessian, slope = np.zeros((count, count)), np.zeros(count)
-        roots = np.sqrt(self.cell_weights(score)) * (1.0 if columns is None else columns)
-        for rows, jacobian in (
-            jacobians(self.forward, score.decisions) if has_slopes(self.context.model) else ()
-        ):
-            weighted = (jacobian * roots[rows, :, None]).reshape(-1, count)
-            hessian += 2 * weighted.T @ weighted
-            slope += 2 * (roots[rows] * score.residuals[rows]).ravel() @ weighted
+        weights = self.cell_weights(score) * (1.0 if columns is None else columns)
+        chunks = jacobians(self.forward, score.decisions) if has_slopes(self.context.model) else ()
+        for rows, jacobian in chunks:
+            flat, cells = jacobian.reshape(-1, count), weights[rows].ravel()
+            slope += 2 * ((cells * score.residuals[rows].ravel()) @ flat)
+            if cells[cells.argmin()] == cells[cells.argmax()]:
+                hessian += 2 * cells[0] * (flat.T @ flat)
+            else:
+                weighted = flat * np.sqrt(cells)[:, None]
+                hessian += 2 * (weighted.T @ weighted)
         if self.pull is not None:
             hessian += np.diag(2 * self.pull.ridge)
             slope += 2 * self.pull.ridge * (score.theta - self.pull.centre)

@@ -115,12 +115,13 @@ class ActiveSystem:
         if m:
             rows = self.batch.matrix.dense * on[:, :, None]
             pull = rows * (~held / diagonal)[:, None, :]
-            schur = pull @ rows.transpose(0, 2, 1)
+            schur = np.einsum("kin,kjn->kij", pull, rows, order="C")
             curvature, sizes = self._scales()
-            schur[:, range(m), range(m)] += np.where(on, SHIFT * sizes**2 / curvature / n, 1.0)
+            shift = np.where(on, sizes * sizes * (SHIFT / n) / curvature, 1.0)
+            schur.reshape(len(right), -1)[:, :: m + 1] += shift
             short = right[:, n:] - rows @ x
             answer[:, n:] = short / schur if m == 1 else np.linalg.solve(schur, short)
-            x += pull.transpose(0, 2, 1) @ answer[:, n:]
+            x += np.einsum("kin,kir->knr", pull, answer[:, n:])
         return answer
 
     def _dense(self, right: Floats) -> Floats:

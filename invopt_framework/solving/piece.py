@@ -127,10 +127,14 @@ class Piece:
             with np.errstate(all="ignore"):
                 x, duals, proven, better = sets.try_active_sets(part, guess)
             done = pending[proven]
-            found.x[done], found.duals[done] = x[proven], duals[proven]
-            found.active[done] = guess[proven]
+            if len(pending) == len(batch):
+                # A plain copy is faster, and the rows that are not proven will be overwritten.
+                found.x[:], found.duals[:], found.active[:] = x, duals, guess
+            else:
+                found.x[done], found.duals[done] = x[proven], duals[proven]
+                found.active[done] = guess[proven]
             pending, guess = pending[~proven], better[~proven]
-            few = len(pending) < _FEW_ROWS and program.n <= sets.DENSE_SIZE
+            few = len(pending) < 2 and program.n <= sets.DENSE_SIZE
             stuck = attempt >= 2 and not len(done) and not program.definite
             if not len(pending) or few or stuck:
                 break
@@ -158,6 +162,7 @@ class Piece:
         solution = self.opened.solve(program, self.starts.get(row) if self.starts else None)
         if solution.status != "optimal":
             found.outcome[row] = OUTCOMES.index(solution.status)
+            found.x[row] = found.duals[row] = found.active[row] = 0
             return
         found.x[row] = solution.x
         if solution.basis is not None and self.starts is not None:

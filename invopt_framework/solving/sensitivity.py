@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +13,8 @@ from invopt_framework.problem.parametric import ParametricProgram, Terms
 from invopt_framework.solving.active_sets import ActiveSystem
 from invopt_framework.solving.decisions import Decisions
 from invopt_framework.solving.forward import Forward
+
+_REMEMBERED_CELLS = 4_000_000
 
 
 def has_slopes(model: Model) -> bool:
@@ -29,32 +32,53 @@ def jacobians(forward: Forward, decisions: Decisions) -> Iterator[tuple[slice, F
     It is zero for a row that is not solved, and where a tie would make the decision jump.
     """
     model = forward.model
+    shape = (len(model.observed.columns), len(model.unknowns))
+    remember = len(forward.data) * shape[0] * shape[1] <= _REMEMBERED_CELLS
+    remember &= len(forward.data) > 1 and not model.program.unknowns_in("hessian", "matrix").any()
     for rows in forward.chunks(len(model.unknowns)):
         if not has_slopes(model):
-            shape = (len(decisions.x[rows]), len(model.observed.columns), len(model.unknowns))
-            yield rows, np.broadcast_to(0.0, shape)
-            continue
-        dx, dy = derivatives(forward, decisions, rows)
-        yield rows, model.observed.change(dx, dy)
+            yield rows, np.broadcast_to(0.0, (len(decisions.x[rows]), *shape))
+        elif remember:
+            yield rows, _updated(forward, decisions, rows)
+        else:
+            yield rows, model.observed.change(*derivatives(forward, decisions, rows))
 
 
-def derivatives(forward: Forward, decisions: Decisions, rows: slice) -> tuple[Floats, Floats]:
+def _updated(forward: Forward, decisions: Decisions, rows: slice) -> Floats:
+    """Reuse the last Jacobians: with Q and A known, only a new active set changes a row's."""
+    observed, key = forward.model.observed, f"jacobians from {rows.start}"
+    pattern = np.column_stack((decisions.active[rows], decisions.outcome[rows]))
+    if key in forward.kept:
+        earlier, jacobian = forward.kept[key]
+        changed = np.unique(np.flatnonzero(pattern != earlier) // pattern.shape[1])
+        if len(changed):
+            jacobian = jacobian.copy()
+            jacobian[changed] = observed.change(
+                *derivatives(forward, decisions, rows.start + changed)
+            )
+    else:
+        jacobian = np.ascontiguousarray(observed.change(*derivatives(forward, decisions, rows)))
+    jacobian.flags.writeable = False
+    forward.kept[key] = pattern, jacobian
+    return jacobian  # type: ignore[no-any-return]
+
+
+def derivatives(
+    forward: Forward, decisions: Decisions, rows: slice | Indices
+) -> tuple[Floats, Floats]:
     """Return the derivatives of x and of the rows' multipliers, with the unknowns last."""
     program, part = forward.model.program, decisions[rows]
     n, features, active = program.n, forward.data.features[rows], part.active
     right = np.zeros((*active.shape, program.unknown_count))
     if not len(program.integer):
-        right[:, :n] = -stationarity_derivative(program, features, part) * (
-            active[:, :n, None] == 0
-        )
+        _add_stationarity(right, program, features, part, -1.0 * (active[:, :n] == 0))
         for section, side in (("lower", 1), ("upper", -1)):
-            terms = program.unknown_terms(section)
-            _add(right, terms, terms.slot, features, active[:, terms.slot] == side)
-        terms = program.unknown_terms("matrix")
-        i, j = n + program.matrix.rows[terms.slot], program.matrix.columns[terms.slot]
-        _add(right, terms, i, features, -part.x[:, j] * (active[:, i] != 0))
-        right[~part.solved] = 0.0
-    if right.any():
+            if len(terms := program.unknown_terms(section)):
+                _add(right, terms, terms.slot, features, active[:, terms.slot] == side)
+        if len(terms := program.unknown_terms("matrix")):
+            i, j = n + program.matrix.rows[terms.slot], program.matrix.columns[terms.slot]
+            _add(right, terms, i, features, -part.x[:, j] * (active[:, i] != 0))
+        right[part.outcome.nonzero()[0]] = 0.0
         right = ActiveSystem(forward.batch(decisions.theta, rows), active).derivative(right)[0]
     return right[:, :n], right[:, n:]
 
@@ -64,21 +88,23 @@ def stationarity_derivative(
 ) -> Floats:
     """Return the derivative of `Qx + c − A'y` in the unknowns alone, as (rows, n, unknowns)."""
     result = np.zeros((len(features), program.n, program.unknown_count))
-    terms = program.unknown_terms("cost")
-    _add(result, terms, terms.slot, features, 1.0)
-    for section, pattern, factor in (
-        ("hessian", program.hessian, decisions.x),
-        ("matrix", program.matrix.T, -decisions.y),
-    ):
-        terms = program.unknown_terms(section)
-        _add(
-            result,
-            terms,
-            pattern.rows[terms.slot],
-            features,
-            factor[:, pattern.columns[terms.slot]],
-        )
+    _add_stationarity(result, program, features, decisions, np.ones((1, program.n)))
     return result
+
+
+def _add_stationarity(
+    onto: Floats, program: ParametricProgram, features: Floats, decisions: Decisions, by: Floats
+) -> None:
+    """Add that derivative, with each variable's equation multiplied by its entry of `by`."""
+    terms = program.unknown_terms("cost")
+    _add(onto, terms, terms.slot, features, by[:, terms.slot])
+    for section, sign, pattern, factor in (
+        ("hessian", 1, program.hessian, decisions.x),
+        ("matrix", -1, program.matrix.T, decisions.y),
+    ):
+        if len(terms := program.unknown_terms(section)):
+            i, j = pattern.rows[terms.slot], pattern.columns[terms.slot]
+            _add(onto, terms, i, features, sign * factor[:, j] * by[:, i])
 
 
 def objective_parts(program: ParametricProgram, features: Floats, x: Floats) -> Floats:
@@ -102,4 +128,11 @@ def _add(
     """Add each term's coefficient, times a factor, at its place and under its unknown."""
     if len(terms):
         values = features[:, terms.feature] * terms.weight * factor
-        Scatter(places * onto.shape[2] + terms.unknown).add(values, onto.reshape(len(onto), -1))
+        _scatter((places * onto.shape[2] + terms.unknown).tobytes()).add(
+            values, onto.reshape(len(onto), -1)
+        )
+
+
+@functools.lru_cache(maxsize=32)
+def _scatter(places: bytes) -> Scatter:
+    return Scatter(np.frombuffer(places, np.intp))

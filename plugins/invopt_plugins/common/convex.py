@@ -100,7 +100,7 @@ class ConvexFit:
                 metric = hessian + np.diag(damping * floor + linear)
                 proposed = self.region.step(theta, metric, slope, lasso)
                 if damping < 1e-3 and (np.abs(proposed - theta) <= tolerance * self.scale).all():
-                    return theta, True
+                    return proposed, True
                 if (trial := self._backtrack(theta, proposed - theta, value)) is not None:
                     break
                 if damping >= 1e6:

@@ -37,7 +37,7 @@ def scan(misfit: invopt.Misfit, best: Score, j: int, scale: Floats, thorough: bo
             line.at(t)
     found = min(line.scores.values())
     is_flat = ends[0] < ends[1]
-    starts = [found] if found.beats(best, 1e-9) else rivals if is_flat else []
+    starts = [found] if found.beats(best, misfit.negligible) else rivals if is_flat else []
     for start in starts:
         if start.failed <= best.failed:
             found = min(found, invopt.descend(misfit, start, tolerance=1e-6))

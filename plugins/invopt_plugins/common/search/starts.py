@@ -23,7 +23,9 @@ def starts(misfit: invopt.Misfit, scale: Floats) -> Iterator[Floats]:
     if recorded and not costs.all():
         theta = _tight(misfit, theta, scale)
     if recorded and costs.all() and program.definite and not len(program.integer):
-        yield _convex(misfit, theta, scale, "fenchel-young", 128)
+        yield _convex(
+            misfit, theta, scale, "fenchel-young", int(np.clip(50_000 // program.n, 4, 128))
+        )
         return
     rows = convex_rows(model)
     if costs.all() and rows:
@@ -59,7 +61,7 @@ def _convex(misfit: invopt.Misfit, theta: Floats, scale: Floats, loss: str, rows
             return ConvexFit(inner, inner.forward(data), context.region, scale).by_program().theta
         inner = context.once(loss, lambda: context.inner(len(data), learner="gradient", loss=loss))
         fit = ConvexFit(inner, inner.forward(data), context.region, scale)
-        return fit.by_gradients(theta, 0.01).theta
+        return fit.by_gradients(theta, 0.03).theta
     except (invopt.PlanningError, invopt.SolveError):
         return theta
 

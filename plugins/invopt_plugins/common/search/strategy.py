@@ -23,7 +23,7 @@ class Search:
         program = model.program
         self.free = region.lower < region.upper
         self.costs = objective_only(model) & self.free
-        curved = (
+        curved = program.definite or (
             program.quadratic
             and invopt.curvature(program.at(misfit.data.features[0], middle(region, scale)).hessian)
             > 0
@@ -78,7 +78,7 @@ class Search:
 
     def improve(self, best: Score, from_afar: bool = False) -> Score:
         """Search on from a score, which `from_afar` says may be poor."""
-        best = self._descend(best)
+        best = descended = self._descend(best)
         for round_ in range(6):
             before = best
             if self.jumps:
@@ -86,7 +86,7 @@ class Search:
             best = self._scans(best)
             if not best.beats(before, 1e-3) or self.left <= 0:
                 break
-        return self._descend(best)
+        return self._descend(best) if best.beats(descended, self.misfit.negligible) else best
 
     def solvable(self, theta: Floats) -> Score:
         """Score the point nearest to θ at which the forward problems have optima."""
