@@ -17,7 +17,7 @@ from .contracts import Suits as Suits
 from .contracts import Task as Task
 from .contracts import TermsLoss as TermsLoss
 from .contracts import Update as Update
-from .diagnostics.identification import Identified as Identified
+from .identification.verdicts import Identified as Identified
 from .diagnostics.theory import TheoryConstants as TheoryConstants
 from .diagnostics.theory import check_assumption as check_assumption
 from .diagnostics.theory import regret as regret

@@ -12,7 +12,7 @@ import click
 from invopt_framework.errors import listed
 
 if TYPE_CHECKING:
-    from invopt_framework.diagnostics.identification import Identified
+    from invopt_framework.identification.verdicts import Identified
     from invopt_framework.fitting.estimate import Estimate
     from invopt_framework.fitting.groups import GroupEstimates
 

@@ -21,7 +21,7 @@ from invopt_framework.files.atomic import write_text
 if TYPE_CHECKING:
     import jinja2
 
-    from invopt_framework.diagnostics.identification import Identified
+    from invopt_framework.identification.verdicts import Identified
     from invopt_framework.fitting.estimate import Estimate
 
 _PATH_STEPS = 60

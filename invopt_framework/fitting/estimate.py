@@ -22,7 +22,7 @@ from invopt_framework.problem.observations import Observations
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from invopt_framework.diagnostics.identification import Identified
+    from invopt_framework.identification.verdicts import Identified
 
 FORMAT = 1
 
@@ -68,7 +68,7 @@ class Estimate:
     @functools.cached_property
     def identification(self) -> dict[str, Identified]:
         """For each unknown, a verdict and a 95% interval. They are computed when first used."""
-        from invopt_framework.diagnostics.identification import identify
+        from invopt_framework.identification.assessment import identify
 
         return identify(self)
 

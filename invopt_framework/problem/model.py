@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -96,6 +97,16 @@ class Model:
     def variables(self) -> tuple[str, ...]:
         """The names of the decision variables."""
         return self.program.variables
+
+    @functools.cached_property
+    def scale_is_free(self) -> bool:
+        """Whether multiplying the objective's unknowns by a number changes no prediction."""
+        program, at = self.program, self.program.sections
+        objective = slice(at.cost.start, at.hessian.stop)
+        held = program.terms.within(objective).unknown
+        elsewhere = np.append(program.unknowns_in("matrix", "lower", "upper"), True)
+        fixed = self.observed.has_duals or program.base[objective].any() or elsewhere[held].any()
+        return len(held) > 0 and not fixed
 
     def observations(
         self,

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import attrs
+import numpy as np
 
-from invopt_framework.arrays import Floats, Indices
+from invopt_framework.arrays import Floats, Indices, Scatter
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
 from invopt_framework.solving.active_sets import DENSE_SIZE
@@ -35,6 +36,24 @@ class Forward:
         self._tilted = False
         self._opened: Opened | None = None
         self._starts: dict[int, Solution] = {}
+
+    @property
+    def cost(self) -> float:
+        """A rough count of the microseconds in a warm pass, by which searches size their effort."""
+        program, rows = self.model.program, len(self.data)
+        size = program.n + program.m
+        if len(program.integer):
+            return rows * (1500.0 + 20 * size)
+        if size <= DENSE_SIZE:
+            return 1000 + rows * size * (0.3 if program.definite else 2.0)
+        return rows * (200 + 0.3 * len(program.base))
+
+    def tilt(self, steps: Floats) -> Floats:
+        """Return the change in each row's costs when its unknowns move by its own row of steps."""
+        program = self.model.program
+        terms, tilt = program.unknown_terms("cost"), np.zeros((len(steps), program.n))
+        moves = self.data.features[:, terms.feature] * terms.weight * steps[:, terms.unknown]
+        return Scatter(terms.slot).add(moves, tilt)
 
     def chunks(self, width: int = 1) -> Iterator[slice]:
         """Divide the rows so that `width` numbers for each constraint of each fit in memory."""

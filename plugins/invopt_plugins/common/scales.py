@@ -67,24 +67,12 @@ def objective_only(model: invopt.Model) -> Mask:
     return ~model.program.unknowns_in("matrix", "lower", "upper")
 
 
-def scale_is_free(model: invopt.Model) -> bool:
-    """Say whether multiplying the objective's unknowns by a number changes no prediction."""
-    program, at = model.program, model.program.sections
-    objective = slice(at.cost.start, at.hessian.stop)
-    held = program.terms.within(objective).unknown
-    return bool(
-        len(held)
-        and not (model.observed.has_duals or program.base[objective].any())
-        and np.append(objective_only(model), False)[held].all()
-    )
-
-
 def allows_zero_cost(context: invopt.Context) -> bool:
     """Say whether the objective can vanish, which would make every decision optimal."""
 
     def decide() -> bool:
         region, costs = context.region, objective_only(context.model)
-        return scale_is_free(context.model) and region.contains(np.where(costs, 0.0, region.start))
+        return context.model.scale_is_free and region.contains(np.where(costs, 0.0, region.start))
 
     return context.once("zero cost", decide)
 
@@ -111,7 +99,7 @@ def with_fixed_scale(context: invopt.Context, theta: Floats, scale: Floats) -> F
     """Return θ at the standard scale, or None if the model or the region fixes the scale."""
     region = context.region
     costs = np.where(objective_only(context.model), theta, 0.0)
-    if not (costs.any() and context.once("free", lambda: scale_is_free(context.model))):
+    if not (costs.any() and context.model.scale_is_free):
         return None
     least, most = region.span(theta, costs)
     if (region.lower == region.upper)[costs != 0].any() or _tied_by_relation(region, costs):

@@ -21,7 +21,7 @@ import numpy as np
 import invopt_framework as invopt
 from invopt_framework import Floats, Misfit, Observations, State
 from invopt_plugins.common import balancing
-from invopt_plugins.common.scales import FREE_SCALE, middle, scale_is_free, scales, with_fixed_scale
+from invopt_plugins.common.scales import FREE_SCALE, middle, scales, with_fixed_scale
 from invopt_plugins.common.search.strategy import Search
 from invopt_plugins.common.warm_start import first_estimate
 
@@ -43,7 +43,7 @@ class Newton:
 
     def notes(self, context: invopt.Context) -> tuple[str, ...]:
         """Return what the user should know about the estimate."""
-        return (FREE_SCALE,) if scale_is_free(context.model) else ()
+        return (FREE_SCALE,) if context.model.scale_is_free else ()
 
     def start(self, context: invopt.Context, history: Observations | None) -> State:
         state = {"theta": first_estimate(context, history), "t": 0, "next_search": 1}

@@ -153,7 +153,7 @@ class CostSearch:
 
     def _explore(self, theta: Floats, least: float = 3e-4) -> None:
         """Solve each row at its own nearby costs, which lean towards its record."""
-        forward, program, pool = self.misfit.forward, self.context.model.program, self.pool
+        forward, pool = self.misfit.forward, self.pool
         winners = pool.parts[np.arange(len(pool.parts)), pool.costs(theta).argmin(axis=1)]
         lean = (winners + pool.origin - self.target)[:, :-1] * self.scale * self.free
         lean /= np.linalg.norm(lean, axis=1, keepdims=True) + 1e-300
@@ -169,11 +169,7 @@ class CostSearch:
             shaped = np.linalg.solve(root.transpose(0, 2, 1), 2 * aim + chance[:, :, None])[:, :, 0]
             steps = np.where(self.rng.random(reach.shape) < 0.5, shaped * self.free, steps)
         steps = self.region.clip(theta + steps * self.scale) - theta
-        terms = program.unknown_terms("cost")
-        tilt = np.zeros((len(lean), program.n))
-        moves = forward.data.features[:, terms.feature] * terms.weight * steps[:, terms.unknown]
-        np.add.at(tilt.T, terms.slot, moves.T)
-        self._add(self.misfit.score(forward.solve(theta, tilt)))
+        self._add(self.misfit.score(forward.solve(theta, forward.tilt(steps))))
 
     def _add(self, score: Score) -> int:
         units = np.append(self.scale, 1.0)

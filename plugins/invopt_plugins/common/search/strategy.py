@@ -35,7 +35,7 @@ class Search:
         )
         # A convex fit to all the rows and their duals leaves little to search for.
         informed = model.observed.has_duals and convex_rows(model) >= len(misfit.data)
-        affordable = 4e6 / _pass_cost(model, len(misfit.data)) / (4 if informed else 1)
+        affordable = 4e6 / misfit.forward.cost / (4 if informed else 1)
         self.passes = int(
             np.clip(
                 effort * affordable,
@@ -137,13 +137,3 @@ class Search:
             )
         return best
 
-
-def _pass_cost(model: invopt.Model, rows: int) -> float:
-    """Return a rough count of the microseconds in a warm pass over the rows."""
-    program = model.program
-    size = program.n + program.m
-    if len(program.integer):
-        return rows * (1500.0 + 20 * size)
-    if size <= 64:
-        return 1000 + rows * size * (0.3 if program.definite else 2.0)
-    return rows * (200 + 0.3 * len(program.base))

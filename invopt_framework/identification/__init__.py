@@ -1,0 +1,1 @@
+"""What the data determine: a verdict and a 95% interval for each unknown."""

@@ -1,0 +1,194 @@
+"""Extents of costs that make decisions jump, as on LPs and MILPs.
+
+The costs that keep a row's decision optimal form a polyhedron. Starting from the whole region,
+LPs find each cost's extremes, and forward solves test them. Where a row then fits plainly worse,
+the plane between its two decisions becomes a wall. The ranges only ever shrink, so they are safe
+whenever the work stops.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import attrs
+import numpy as np
+
+from invopt_framework.arrays import Floats, Indices, Sparse
+from invopt_framework.fitting.misfit import Score
+from invopt_framework.identification.evidence import GUARD, Evidence
+from invopt_framework.identification.verdicts import Extent
+from invopt_framework.solving.program import Program
+from invopt_framework.solving.sensitivity import objective_parts
+
+_FAR = 1e3
+_INSIDE = 1e-5
+
+
+class Cells:
+    """An outer bound on the costs that fit, as steps from the best in units of their scale."""
+
+    def __init__(self, evidence: Evidence, chosen: Indices) -> None:
+        self.evidence, self.chosen = evidence, chosen
+        self.misfit, self.theta, self.scale = evidence.misfit, evidence.best.theta, evidence.scale
+        self.model = self.misfit.context.model
+        self.limit = GUARD * evidence.threshold
+        self.walls: dict[bytes, Floats] = {}
+        self.parts = self._parts(evidence.best)
+        self.losses = self._losses(evidence.best)
+
+    def extents(self) -> dict[int, Extent]:
+        """Return the extent of each chosen cost."""
+        ends = [(int(j), sign) for j in self.chosen for sign in (-1, 1)]
+        tested: set[tuple[int, int]] = set()
+        if len(self.model.program.unknown_terms("cost")):
+            self._sweep()
+        while self.evidence.left >= len(ends) - len(tested) > 0:
+            for end in ends:
+                if end not in tested and not self._cuts_off(self._extremes([end])[0]):
+                    tested.add(end)
+        steps = np.array(self._extremes(ends))[np.arange(len(ends)), [j for j, _ in ends]]
+        free = np.array(self._extremes(ends, data=False))[np.arange(len(ends)), [j for j, _ in ends]]
+        closed = np.abs(steps - free) > 1e-7
+        values = np.where(np.abs(steps) >= _FAR / 2, np.copysign(np.inf, steps), steps)
+        closed &= np.isfinite(values)
+        involved = np.abs(self._walls()[:, :-1]).max(axis=0, initial=0.0) > 0
+        extents = {}
+        for place, j in enumerate(map(int, self.chosen)):
+            down, up = 2 * place, 2 * place + 1
+            low, high = self.theta[j] + self.scale[j] * values[[down, up]]
+            loose = not tested.issuperset(ends[down : up + 1]) and bool(involved[j] or self._may_act(j))
+            partners = tuple(int(k) for k in np.flatnonzero(self.evidence.sliding[j] > 1e-6) if k != j)
+            flat = values[up] - values[down] > 1e-6
+            extents[j] = Extent(low, high, bool(closed[down]), bool(closed[up]), flat, loose, partners)
+        return extents
+
+    def _may_act(self, j: int) -> bool:
+        """Say whether the unknown is the cost of any variable that is ever free to move."""
+        program, forward = self.model.program, self.misfit.forward
+        terms = program.unknown_terms("cost")
+        if "movable" not in forward.kept:
+            batches = (forward.batch(self.theta, rows) for rows in forward.chunks())
+            forward.kept["movable"] = np.any([(b.lower < b.upper).any(axis=0) for b in batches], axis=0)
+        return bool(forward.kept["movable"][terms.slot[terms.unknown == j]].any())
+
+    def _sweep(self) -> None:
+        """Learn many walls in each pass, by moving one cost in each row."""
+        forward, rng = self.misfit.forward, np.random.default_rng(0)
+        rows = np.arange(len(forward.data))
+        moving = np.array([j for j in self.chosen if self._may_act(j)], np.intp)
+        for _ in range(min(self.evidence.left, 12) if len(moving) else 0):
+            j, down = rng.choice(moving, len(rows)), rng.random(len(rows)) < 0.5
+            walls = self._walls()
+            region = self.evidence.region
+            room = np.where(down, self.theta[j] - region.lower[j], region.upper[j] - self.theta[j])
+            slopes = walls[:, j] * np.where(down, 1.0, -1.0)
+            blocked = np.divide(walls[:, -1:], slopes, out=np.full(slopes.shape, np.inf), where=slopes > 0)
+            room = np.minimum(room / self.scale[j], blocked.min(axis=0, initial=4.0))
+            steps = np.zeros((len(rows), len(self.theta)))
+            steps[rows, j] = np.where(down, -1, 1) * room * rng.uniform(0.3, 0.999, len(rows)) * self.scale[j]
+            score = self.misfit.score(forward.solve(self.theta, forward.tilt(steps)))
+            self._add(self._planes(score)[self._rises(score) > self.limit])
+
+    def _cuts_off(self, step: Floats) -> bool:
+        """Test a point just inside an extreme, and say whether that gave a new wall."""
+        step = step * (1 - _INSIDE)
+        score = self.misfit(self.evidence.region.clip(self.theta + self.scale * step))
+        if score.failed > self.evidence.best.failed and np.abs(step).max() > 1e-3:
+            # Costs with no optimum cannot have made the data, but nearer ones may show a wall.
+            return self._cuts_off(step * 0.7)
+        rises, planes = self._rises(score), self._planes(score)
+        if rises.sum() <= self.limit:
+            return False
+        # Rows that each say little may say enough together: take them in the order of the way out.
+        slopes = planes[:, :-1] @ step
+        crossed = np.flatnonzero(slopes < 0)
+        order = crossed[np.argsort(planes[crossed, -1] / -slopes[crossed])]
+        enough = np.flatnonzero(np.cumsum(rises[order]) > self.limit)[:1]
+        return self._add(planes[np.union1d(order[enough], crossed[rises[crossed] > self.limit])])
+
+    def _parts(self, score: Score) -> Floats:
+        return objective_parts(self.model.program, self.misfit.data.features, score.decisions.x)
+
+    def _losses(self, score: Score) -> Floats:
+        losses = self.misfit.penalty(score.residuals * ~self.model.observed.is_dual)[0]
+        return losses * self.misfit.shares * self.evidence.unit
+
+    def _rises(self, score: Score) -> Floats:
+        solved = score.decisions.solved & self.evidence.best.decisions.solved
+        return np.where(solved, self._losses(score) - self.losses, 0.0)
+
+    def _planes(self, score: Score) -> Floats:
+        """Return how much dearer each row's new decision is than its best, as weights on (step, 1)."""
+        parts = self._parts(score) - self.parts
+        noise = 1e-10 * (np.abs(self.parts[:, :-1]) * self.scale).max(axis=1, keepdims=True)
+        normals = parts[:, :-1] * self.scale
+        normals[np.abs(normals) <= noise] = 0.0
+        lead = (parts @ np.append(self.theta, 1.0)).clip(0)
+        sizes = np.abs(normals).max(axis=1, keepdims=True)
+        planes: Floats = np.column_stack((normals, lead)) / np.where(sizes > 0, sizes, np.inf)
+        return planes
+
+    def _add(self, planes: Floats) -> bool:
+        known = len(self.walls)
+        self.walls.update({plane.round(7).tobytes(): plane for plane in planes if plane[:-1].any()})
+        return len(self.walls) > known
+
+    def _walls(self) -> Floats:
+        return np.array(list(self.walls.values())).reshape(-1, len(self.theta) + 1)
+
+    def _program(self, data: bool) -> Program:
+        """Return the region and, with `data`, the walls and what the slopes determine."""
+        region, count = self.evidence.region.program(), len(self.theta)
+        at = region.activity(self.theta)
+        units = np.concatenate((self.scale, np.ones(region.m)))
+        lower, upper = ((region.lower - at) / units).clip(max=0), ((region.upper - at) / units).clip(0)
+        lower[:count], upper[:count] = lower[:count].clip(-_FAR), upper[:count].clip(max=_FAR)
+        program = Program(np.zeros(count), Sparse.of(region.matrix.dense * self.scale), lower, upper)
+        if not data:
+            return program
+        slabs, half = self._slabs
+        walls = self._walls()
+        rows = Sparse.of(np.vstack((slabs, walls[:, :-1])))
+        sides = np.append(-half, -walls[:, -1]), np.append(half, np.full(len(walls), np.inf))
+        return program.extended(np.zeros(0), np.zeros(0), rows, *sides)
+
+    @functools.cached_property
+    def _slabs(self) -> tuple[Floats, Floats]:
+        """The directions in which predictions have a slope, and how far a step may go in each."""
+        hessian = self.evidence.hessian * self.scale * self.scale[:, None]
+        for j in self.chosen if self.model.program.quadratic else ():
+            if hessian[j, j] > 0 and self._is_a_dip(j):
+                hessian = hessian - np.outer(hessian[j], hessian[j]) / hessian[j, j]
+                hessian[j] = hessian[:, j] = 0.0
+        acting = np.flatnonzero(hessian.diagonal() > 1e-12 * hessian.max())
+        units = np.sqrt(hessian.diagonal()[acting])
+        curvatures, directions = np.linalg.eigh(hessian[np.ix_(acting, acting)] / units / units[:, None])
+        curved = curvatures > 1e-9
+        slabs = np.zeros((int(curved.sum()), len(hessian)))
+        slabs[:, acting] = directions[:, curved].T * units
+        sizes = np.abs(slabs).max(axis=1, initial=0.0)
+        half = np.sqrt(2 * self.limit / self.evidence.unit / curvatures[curved])
+        return slabs / sizes[:, None], half / sizes
+
+    def _is_a_dip(self, j: int) -> bool:
+        """Say whether a cost's slope only fits noise, so that it can go far with little harm."""
+        for sign in (-1, 1):
+            theta = self.theta.copy()
+            theta[j] += sign * self.scale[j]
+            theta = self.evidence.region.project(theta, self.scale)
+            far = abs(theta[j] - self.theta[j]) > 0.1 * self.scale[j]
+            if far and self.evidence.rise(self.misfit(theta)) <= 2 * self.limit:
+                return True
+        return False
+
+    def _extremes(self, ends: list[tuple[int, int]], data: bool = True) -> list[Floats]:
+        """Return the step that takes a cost furthest down (-1) or up (1), for each of some ends."""
+        program = self._program(data)
+        opened, steps = self.evidence.region.solver.open(program), []
+        linked = np.isin(np.arange(program.n), program.matrix.columns)
+        for j, sign in ends:
+            alone = np.where(np.arange(program.n) == j, (program.upper if sign > 0 else program.lower)[j], 0.0)
+            cost = -sign * (np.arange(program.n) == j).astype(float)
+            x = opened.solve(attrs.evolve(program, cost=cost)).x if linked[j] else None
+            steps.append(alone if x is None else np.where(linked, x, 0.0))
+        return steps

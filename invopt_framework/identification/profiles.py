@@ -1,0 +1,135 @@
+"""Extents where predictions move continuously: standard errors, checked, or else profiles."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from invopt_framework.errors import SolveError
+from invopt_framework.fitting.descent import descend
+from invopt_framework.fitting.misfit import Score
+from invopt_framework.identification.evidence import GUARD, Evidence
+from invopt_framework.identification.verdicts import Extent
+
+_SAME = 1e-3
+"""Predictions that differ by less than this χ² count as the same."""
+
+
+def standard_extent(evidence: Evidence, j: int, check: bool) -> Extent | None:
+    """Return the usual interval, or None if a `check` finds the loss not quadratic around it."""
+    theta, covariance, region = evidence.best.theta, evidence.covariance, evidence.region
+    half = float(np.sqrt(evidence.threshold * covariance[j, j]))
+    for side in (-1, 1) if check and half > 1e-7 * evidence.scale[j] else ():
+        # The check reaches past the interval, to see a flat stretch that lies just outside it.
+        step = side * GUARD**0.5 * half * covariance[:, j] / covariance[j, j]
+        step = region.project(theta + step, np.sqrt(covariance.diagonal()) + 1e-9 * evidence.scale) - theta
+        expected = float(step @ evidence.hessian @ step) / 2 * evidence.unit
+        score = evidence.misfit(theta + step)
+        found = min(evidence.distance(score, evidence.best), evidence.rise(score))
+        if expected > 0.1 and not 0.7 * expected < found < 3 * expected:
+            return None
+    return Extent(theta[j] - half, theta[j] + half, True, True, flat=False)
+
+
+@attrs.define
+class _Side:
+    """The profile on one side of the estimate, as (distance, rise in χ²) in the order walked."""
+
+    points: list[tuple[float, float]]
+    flat_rise: float = np.inf
+
+
+def profiled_extent(evidence: Evidence, j: int) -> Extent | None:
+    """Fix unknown j further and further out, and refit the rest. Return None if passes run out."""
+    at, reach = evidence.best.theta[j], _reach(evidence, j)
+    sides = [_walk(evidence, j, sign, room) for sign, room in zip((-1, 1), reach, strict=True)]
+    if evidence.left < 0:
+        return None
+    flat_rise = min(side.flat_rise for side in sides)
+    flat = flat_rise < np.inf
+    # A dip that noise explains does not end a flat stretch, so the rise counts from the stretch.
+    limit = evidence.threshold + (max(flat_rise, 0.0) if flat else 0.0)
+    low, high = (_crossing(side.points, limit) for side in sides)
+    partners = np.flatnonzero(evidence.sliding[j] > 1e-6)
+    return Extent(
+        at - (reach[0] if low is None else low),
+        at + (reach[1] if high is None else high),
+        low is not None,
+        high is not None,
+        flat,
+        partners=tuple(int(k) for k in partners if k != j),
+    )
+
+
+def _reach(evidence: Evidence, j: int) -> tuple[float, float]:
+    """Return how far the region lets unknown j go down, and up."""
+    region, at = evidence.region, evidence.best.theta[j]
+    ends = [region.lower[j], region.upper[j]]
+    for side, sign in enumerate((1.0, -1.0)) if len(region.unknowns.row_lower) else ():
+        program = attrs.evolve(region.program(), cost=sign * np.eye(len(region.lower))[j])
+        if (x := region.solver.solve(program).x) is not None:
+            ends[side] = x[j]
+    return max(float(at - ends[0]), 0.0), max(float(ends[1] - at), 0.0)
+
+
+def _walk(evidence: Evidence, j: int, sign: int, room: float) -> _Side:
+    scale, best = evidence.scale[j], evidence.best
+    half = float(np.sqrt(evidence.threshold * evidence.covariance[j, j]))
+    curved = half > 0 and evidence.sliding[j, j] < 1e-6
+    step = float(np.clip(half / 2 if curved else scale / 64, 1e-7 * scale, scale / 16))
+    side, inside, here = _Side([(0.0, 0.0)]), best, 0.0
+    end, outside = min(room, 1e3 * scale), None
+    while here < end and evidence.left >= 0:
+        there = min(here + step, end) if outside is None else (here + outside) / 2
+        score = _refitted(evidence, inside, j, best.theta[j] + sign * there)
+        rise = np.inf if score is None else evidence.rise(score)
+        side.points.append((there, rise))
+        allowed = max(GUARD, side.flat_rise / evidence.threshold + 1 if side.flat_rise < np.inf else 0)
+        if score is not None and rise <= allowed * evidence.threshold:
+            long = there - here >= min(scale / 100, max(half, 1e-6 * scale))
+            if long and evidence.distance(score, inside) < _SAME:
+                side.flat_rise = min(side.flat_rise, rise)
+            inside, here, step = score, there, 2 * step
+        else:
+            outside = there
+        if outside is not None:
+            last = evidence.rise(inside)
+            gentle = last > 0.3 * evidence.threshold and outside - here < here
+            if gentle or outside - here <= max(0.1 * half if curved else 1e-4 * scale, 1e-6 * scale):
+                break
+    return side
+
+
+def _refitted(evidence: Evidence, near: Score, j: int, value: float) -> Score | None:
+    """Return the best fit with unknown j at a value, from the local model's guess at it."""
+    misfit, hessian = evidence.misfit, evidence.hessian
+    held = np.arange(len(hessian)) == j
+    region = evidence.region.holding(held, np.full(len(held), value))
+    diagonal = hessian.diagonal()
+    spring = np.where(diagonal > 0, 1e-9 * diagonal, 1e-9 * misfit.size / evidence.scale**2)
+    try:
+        guess = region.step(near.theta, hessian + np.diag(spring), np.zeros(len(held)))
+    except SolveError:
+        return None
+    # Past a kink the local model misleads, and leaving the others alone may be the better start.
+    score = misfit(guess)
+    if evidence.distance(score, near) >= _SAME and not np.allclose(guess[~held], near.theta[~held]):
+        score = min(score, misfit(region.project(near.theta, evidence.scale)))
+    if evidence.distance(score, near) < _SAME or len(held) == 1:
+        return score
+    wanted = 0.1 * _SAME / evidence.unit / (score.value or 1.0)
+    return descend(misfit, score, region, steps=6, tolerance=wanted)
+
+
+def _crossing(points: list[tuple[float, float]], limit: float) -> float | None:
+    """Return where the profile rises above the limit for good, or None if it does not."""
+    points = sorted(points)
+    last = max(i for i, (_, rise) in enumerate(points) if rise <= limit)
+    if last == len(points) - 1:
+        return None
+    (near, below), (far, above) = points[last : last + 2]
+    if above > 100 * limit:
+        return far
+    # The root of the rise is about linear in the distance.
+    low, wanted, high = np.sqrt([max(below, 0.0), limit, above])
+    return float(near + (far - near) * (wanted - low) / (high - low))

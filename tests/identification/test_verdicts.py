@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import scipy.stats
+
+import invopt_framework as invopt
+from tests import families
+from tests.benchmarks import coverage
+
+LEVEL = {"variables": ["x"], "Q": [1], "c": ["-r"], "unknowns": {"r": (-9, 9)}}
+
+
+def ends(found):
+    return found.low, found.high
+
+
+def test_an_idle_plant_is_bounded_only_below(cases):
+    model = invopt.load_model(cases / "idle_plant.toml")
+    found = invopt.fit(model, cases / "idle_plant.csv").identification
+    assert [one.verdict for one in found.values()] == ["determined", "determined", "bounded-below"]
+    assert ends(found["cheap"]) == pytest.approx((20, 20), abs=1e-4)
+    assert ends(found["peak"]) == pytest.approx((50, 200), abs=1e-4)
+    assert found["peak"].statement == "the data only show peak >= 50"
+
+
+@pytest.mark.parametrize("plan", [{}, {"learner": "newton"}], ids=str)
+def test_a_dip_that_noise_explains_does_not_end_a_flat_stretch(cases, outside_data, plan):
+    model = invopt.load_model(cases / "consumer.toml")
+    table = outside_data / "consumer_replay/observations.csv"
+    found = dict(invopt.fit(model, table, **plan).identification)
+    r4 = found.pop("r4")
+    assert (r4.verdict, r4.low) == ("bounded-above", 0)
+    assert 0.15 < r4.high < 0.22
+    assert {one.verdict for one in found.values()} == {"determined"}
+
+
+def test_no_cost_of_a_unit_that_never_ran_is_determined(outside_data):
+    from tests.benchmarks.outside_models import rts_gmlc
+
+    market = rts_gmlc(60, outside_data)
+    found = invopt.fit(market.model, market.data).identification
+    idle = [name for name in found if not np.any(market.data[f"on_{name[5:-3]}"])]
+    assert len(idle) >= 120
+    assert {found[name].verdict for name in idle} == {"undetermined"}
+    assert any(one.verdict == "determined" for one in found.values())
+
+
+@pytest.mark.parametrize("count", [4, 50])
+def test_a_mean_gets_students_interval(count):
+    x = np.random.default_rng(count).normal(2, 0.5, count)
+    found = invopt.fit(invopt.make_model("qp", **LEVEL), {"x": x}).identification["r"]
+    assert found.verdict == "determined"
+    assert ends(found) == pytest.approx(scipy.stats.ttest_1samp(x, 0).confidence_interval(), abs=1e-4)
+
+
+def test_one_row_cannot_show_its_noise():
+    found = invopt.fit(invopt.make_model("qp", **LEVEL), {"x": [1.0]}).identification["r"]
+    assert (found.verdict, *ends(found)) == ("not-assessed", None, None)
+
+
+@pytest.mark.parametrize(("bounds", "verdict"), [((0, 5), "bounded-above"), ({}, "undetermined")])
+def test_the_parts_of_a_sum_are_not_determined(bounds, verdict):
+    unknowns = dict.fromkeys("ab", bounds)
+    model = invopt.make_model("qp", variables=["x"], Q=[1], c=["-a - b"], unknowns=unknowns)
+    found = invopt.fit(model, {"x": [3.1, 2.9, 3.05, 2.97]}).identification["a"]
+    assert found.verdict == verdict
+    assert "in combination with b" in found.statement
+
+
+def test_exact_lp_data_give_the_polyhedrons_range():
+    # The own plant runs when the price is 4 or 6, and not when it is 1 or 2.5.
+    keys = {"variables": ["own", "bought"], "c": ["cost", "price"], "A": [[1, 1]], "b": [1]}
+    model = invopt.make_model("lp", lower=0, unknowns={"cost": (0, 10)}, **keys)
+    data = {"price": [1, 2.5, 4, 6], "own": [0, 0, 1, 1], "bought": [1, 1, 0, 0]}
+    found = invopt.fit(model, data).identification["cost"]
+    assert (found.verdict, *ends(found)) == ("interval", pytest.approx(2.5), pytest.approx(4))
+
+
+def test_a_capacity_that_never_binds_is_bounded_below():
+    keys = {"variables": ["x"], "Q": [1], "c": ["-want"], "upper": "cap"}
+    model = invopt.make_model("qp", unknowns={"cap": (0, None)}, **keys)
+    want = np.linspace(1, 3, 40)
+    data = {"want": want, "x": want + np.random.default_rng(0).normal(0, 0.01, 40)}
+    found = invopt.fit(model, data).identification["cap"]
+    assert (found.verdict, found.high) == ("bounded-below", None)
+    assert found.low == pytest.approx(3, abs=0.06)
+
+
+def test_an_estimate_on_a_bound_says_so():
+    found = invopt.fit(invopt.make_model("qp", **LEVEL), {"x": [9.4, 9.6, 9.5]}).identification["r"]
+    assert found.high == 9
+    assert "rests on your upper bound" in found.statement
+
+
+def test_wild_rows_do_not_widen_a_robust_fits_interval():
+    x = np.random.default_rng(0).normal(2, 0.1, 100)
+    x[:5] = 1e4
+    found = invopt.fit(invopt.make_model("qp", **LEVEL), {"x": x}, loss="robust").identification["r"]
+    assert 1.95 < found.low < found.high < 2.05
+
+
+def test_a_stream_has_no_interval():
+    stream = invopt.Stream(invopt.make_model("qp", **LEVEL))
+    stream.update({"x": 1})
+    assert stream.estimate.identification["r"].verdict == "not-assessed"
+
+
+@pytest.mark.parametrize("draw", [families.consumer, families.qp_sides, families.lp_costs])
+def test_the_intervals_hold_the_truth(draw):
+    assert np.mean([held for _, held in coverage.trials(draw, range(6))]) >= 0.88
