@@ -38,7 +38,7 @@ class cached(Generic[V]):
 
 def largest(values: Floats) -> float:
     """Return the maximum of a short vector, several times faster than `max` does."""
-    return values.item(values.argmax())  # type: ignore[no-any-return]
+    return values.item(values.argmax())
 
 
 @attrs.frozen(eq=False, slots=False)

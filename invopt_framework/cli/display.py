@@ -5,16 +5,16 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from invopt_framework.errors import listed
 
 if TYPE_CHECKING:
-    from invopt_framework.identification.verdicts import Identified
     from invopt_framework.fitting.estimate import Estimate
     from invopt_framework.fitting.groups import GroupEstimates
+    from invopt_framework.identification.verdicts import Identified
 
 STATUSES = {
     "optimal": "proven to minimise the loss over all rows",
@@ -56,7 +56,7 @@ def show_estimate(
         _print_table(None, [[checked.statement]])
     if estimate.worst_rows:
         worst = (
-            (str(w.row), number(w.loss), w.column, number(w.observed), number(w.predicted))
+            (str(w.row), number(w.loss), w.column, number(w.observed), number(_tidied(w)))
             for w in estimate.worst_rows
         )
         _print_table([">Worst rows", ">Loss", "Furthest column", ">Observed", ">Predicted"], worst)
@@ -90,6 +90,11 @@ def show_groups(groups: GroupEstimates, *, identification: bool = True) -> None:
         for (label, text), names in remarks.items()
     ]
     _print_table(None, lines + [("Failed", f"{g}: {e}") for g, e in groups.failures.items()])
+
+
+def _tidied(worst: Any) -> float:
+    """Return a row's prediction, with what is only a solver's rounding shown as zero."""
+    return 0.0 if abs(worst.predicted) < 1e-12 * abs(worst.observed) else float(worst.predicted)
 
 
 def number(value: float | None) -> str:

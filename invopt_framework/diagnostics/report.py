@@ -21,8 +21,8 @@ from invopt_framework.files.atomic import write_text
 if TYPE_CHECKING:
     import jinja2
 
-    from invopt_framework.identification.verdicts import Identified
     from invopt_framework.fitting.estimate import Estimate
+    from invopt_framework.identification.verdicts import Identified
 
 _PATH_STEPS = 60
 _MOST_PATHS = 2000

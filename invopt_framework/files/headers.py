@@ -122,6 +122,6 @@ def _missing(names: list[str], spare: list[str]) -> InputError:
     elif by_folded:
         advice = f"the other columns are {listed(f'{c!r:.40}' for c in by_folded.values())}"
     else:
-        advice = "add it, or correct the name in the model"
+        advice = "add it, correct the name in the model, or list it there under [unknowns]"
     more = f" (also missing: {listed(names[1:])})" if names[1:] else ""
     return InputError(f"column {names[0]!r} is missing; {advice}{more}")

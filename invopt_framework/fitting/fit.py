@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from invopt_framework.diagnostics.validation import informative, split
-from invopt_framework.errors import InputError, SolveError
+from invopt_framework.errors import InputError, SolveError, listed
 from invopt_framework.files.tables import read_observations
 from invopt_framework.fitting.context import Context
 from invopt_framework.fitting.estimate import Estimate
@@ -94,6 +94,11 @@ def concluded(run: Journal, rows: Observations, record: Callable[[Step], None]) 
         record(last)
     estimate = scored(run.stream.estimate, rows)
     notes = (*estimate.notes, *run.notes)
+    unknowns, region = estimate.model.unknowns, estimate.context.region
+    still = (estimate.vector == region.start) & (unknowns.lower < unknowns.upper)
+    if still.any():
+        names = listed(unknowns.names[j] for j in np.flatnonzero(still))
+        notes += (f"No update moved {names} from the start, where it may have no effect.",)
     if len(rows) == estimate.observations:
         _check_informative(rows)
         return attrs.evolve(estimate, notes=notes)

@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from invopt_framework.arrays import Floats, Mask
+from invopt_framework.errors import InputError
 from invopt_framework.problem.observations import Observations
 from invopt_framework.solving.decisions import Decisions
 from invopt_framework.solving.forward import Forward
@@ -138,12 +139,18 @@ class Misfit:
         if self.loss is None:
             losses, cells = np.einsum("ij,ij->i", scaled, scaled), np.ones(residuals.shape[1])
         else:
-            losses, cells = self.loss.residuals(self.context, scaled)
+            answer = self.loss.residuals(self.context, scaled)
+            if not isinstance(answer, tuple) or np.shape(answer[0]) != scaled.shape[:1]:
+                raise InputError(
+                    f"{type(self.loss).__name__}.residuals must return a loss for each row, and "
+                    "the cells' weights; `invopt check loss NAME` says more"
+                )
+            losses, cells = answer
         return losses, cells if self.weights is None else cells * self.weights
 
     def cell_weights(self, score: Score) -> Floats:
         """Return the weight of each cell's squared residual in the local model of the value."""
-        cells = self.penalty(score.residuals)[1] * self.shares[:, None]
+        cells: Floats = self.penalty(score.residuals)[1] * self.shares[:, None]
         if cells.shape != score.residuals.shape:
             cells = np.broadcast_to(cells, score.residuals.shape)
         return cells if self.missing is None else cells * ~self.missing

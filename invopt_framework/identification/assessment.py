@@ -76,7 +76,7 @@ def _extents(
     jumps = ~program.unknowns_in("matrix", "lower", "upper") & (not smooth)
     sliding = evidence.sliding.diagonal() > 1e-8
     extents: dict[int, Extent] = {}
-    check = evidence.left >= 3 * (~sliding).sum()
+    check = evidence.left >= 5 * (~sliding).sum()
     for j in map(int, np.flatnonzero(~sliding)):
         # Unchecked, a QP's unknown that acts in few rows may sit at the edge of a flat region.
         trusted = check or evidence.often_acting[j] or not program.quadratic
@@ -96,4 +96,3 @@ def _extents(
         for j in set(costs) & set(extents):
             extents[j] = attrs.evolve(extents[j], partners=tuple(k for k in costs if k != j))
     return extents
-

@@ -16,6 +16,7 @@ import numpy as np
 from invopt_framework.arrays import Floats, Indices, Sparse
 from invopt_framework.fitting.misfit import Score
 from invopt_framework.identification.evidence import GUARD, Evidence
+from invopt_framework.identification.profiles import is_a_dip
 from invopt_framework.identification.verdicts import Extent
 from invopt_framework.solving.program import Program
 from invopt_framework.solving.sensitivity import objective_parts
@@ -47,7 +48,9 @@ class Cells:
                 if end not in tested and not self._cuts_off(self._extremes([end])[0]):
                     tested.add(end)
         steps = np.array(self._extremes(ends))[np.arange(len(ends)), [j for j, _ in ends]]
-        free = np.array(self._extremes(ends, data=False))[np.arange(len(ends)), [j for j, _ in ends]]
+        free = np.array(self._extremes(ends, data=False))[
+            np.arange(len(ends)), [j for j, _ in ends]
+        ]
         closed = np.abs(steps - free) > 1e-7
         values = np.where(np.abs(steps) >= _FAR / 2, np.copysign(np.inf, steps), steps)
         closed &= np.isfinite(values)
@@ -56,10 +59,16 @@ class Cells:
         for place, j in enumerate(map(int, self.chosen)):
             down, up = 2 * place, 2 * place + 1
             low, high = self.theta[j] + self.scale[j] * values[[down, up]]
-            loose = not tested.issuperset(ends[down : up + 1]) and bool(involved[j] or self._may_act(j))
-            partners = tuple(int(k) for k in np.flatnonzero(self.evidence.sliding[j] > 1e-6) if k != j)
+            loose = not tested.issuperset(ends[down : up + 1]) and bool(
+                involved[j] or self._may_act(j)
+            )
+            partners = tuple(
+                int(k) for k in np.flatnonzero(self.evidence.sliding[j] > 1e-6) if k != j
+            )
             flat = values[up] - values[down] > 1e-6
-            extents[j] = Extent(low, high, bool(closed[down]), bool(closed[up]), flat, loose, partners)
+            extents[j] = Extent(
+                low, high, bool(closed[down]), bool(closed[up]), flat, loose, partners
+            )
         return extents
 
     def _may_act(self, j: int) -> bool:
@@ -68,7 +77,9 @@ class Cells:
         terms = program.unknown_terms("cost")
         if "movable" not in forward.kept:
             batches = (forward.batch(self.theta, rows) for rows in forward.chunks())
-            forward.kept["movable"] = np.any([(b.lower < b.upper).any(axis=0) for b in batches], axis=0)
+            forward.kept["movable"] = np.any(
+                [(b.lower < b.upper).any(axis=0) for b in batches], axis=0
+            )
         return bool(forward.kept["movable"][terms.slot[terms.unknown == j]].any())
 
     def _sweep(self) -> None:
@@ -82,10 +93,14 @@ class Cells:
             region = self.evidence.region
             room = np.where(down, self.theta[j] - region.lower[j], region.upper[j] - self.theta[j])
             slopes = walls[:, j] * np.where(down, 1.0, -1.0)
-            blocked = np.divide(walls[:, -1:], slopes, out=np.full(slopes.shape, np.inf), where=slopes > 0)
+            blocked = np.divide(
+                walls[:, -1:], slopes, out=np.full(slopes.shape, np.inf), where=slopes > 0
+            )
             room = np.minimum(room / self.scale[j], blocked.min(axis=0, initial=4.0))
             steps = np.zeros((len(rows), len(self.theta)))
-            steps[rows, j] = np.where(down, -1, 1) * room * rng.uniform(0.3, 0.999, len(rows)) * self.scale[j]
+            steps[rows, j] = (
+                np.where(down, -1, 1) * room * rng.uniform(0.3, 0.999, len(rows)) * self.scale[j]
+            )
             score = self.misfit.score(forward.solve(self.theta, forward.tilt(steps)))
             self._add(self._planes(score)[self._rises(score) > self.limit])
 
@@ -111,14 +126,14 @@ class Cells:
 
     def _losses(self, score: Score) -> Floats:
         losses = self.misfit.penalty(score.residuals * ~self.model.observed.is_dual)[0]
-        return losses * self.misfit.shares * self.evidence.unit
+        return np.asarray(losses * self.misfit.shares * self.evidence.unit)
 
     def _rises(self, score: Score) -> Floats:
         solved = score.decisions.solved & self.evidence.best.decisions.solved
         return np.where(solved, self._losses(score) - self.losses, 0.0)
 
     def _planes(self, score: Score) -> Floats:
-        """Return how much dearer each row's new decision is than its best, as weights on (step, 1)."""
+        """Return how much dearer each row's new decision is, as weights on (step, 1)."""
         parts = self._parts(score) - self.parts
         noise = 1e-10 * (np.abs(self.parts[:, :-1]) * self.scale).max(axis=1, keepdims=True)
         normals = parts[:, :-1] * self.scale
@@ -141,9 +156,14 @@ class Cells:
         region, count = self.evidence.region.program(), len(self.theta)
         at = region.activity(self.theta)
         units = np.concatenate((self.scale, np.ones(region.m)))
-        lower, upper = ((region.lower - at) / units).clip(max=0), ((region.upper - at) / units).clip(0)
+        lower, upper = (
+            ((region.lower - at) / units).clip(max=0),
+            ((region.upper - at) / units).clip(0),
+        )
         lower[:count], upper[:count] = lower[:count].clip(-_FAR), upper[:count].clip(max=_FAR)
-        program = Program(np.zeros(count), Sparse.of(region.matrix.dense * self.scale), lower, upper)
+        program = Program(
+            np.zeros(count), Sparse.of(region.matrix.dense * self.scale), lower, upper
+        )
         if not data:
             return program
         slabs, half = self._slabs
@@ -157,12 +177,14 @@ class Cells:
         """The directions in which predictions have a slope, and how far a step may go in each."""
         hessian = self.evidence.hessian * self.scale * self.scale[:, None]
         for j in self.chosen if self.model.program.quadratic else ():
-            if hessian[j, j] > 0 and self._is_a_dip(j):
+            if hessian[j, j] > 0 and is_a_dip(self.evidence, j, self.scale[j]):
                 hessian = hessian - np.outer(hessian[j], hessian[j]) / hessian[j, j]
                 hessian[j] = hessian[:, j] = 0.0
         acting = np.flatnonzero(hessian.diagonal() > 1e-12 * hessian.max())
         units = np.sqrt(hessian.diagonal()[acting])
-        curvatures, directions = np.linalg.eigh(hessian[np.ix_(acting, acting)] / units / units[:, None])
+        curvatures, directions = np.linalg.eigh(
+            hessian[np.ix_(acting, acting)] / units / units[:, None]
+        )
         curved = curvatures > 1e-9
         slabs = np.zeros((int(curved.sum()), len(hessian)))
         slabs[:, acting] = directions[:, curved].T * units
@@ -170,24 +192,15 @@ class Cells:
         half = np.sqrt(2 * self.limit / self.evidence.unit / curvatures[curved])
         return slabs / sizes[:, None], half / sizes
 
-    def _is_a_dip(self, j: int) -> bool:
-        """Say whether a cost's slope only fits noise, so that it can go far with little harm."""
-        for sign in (-1, 1):
-            theta = self.theta.copy()
-            theta[j] += sign * self.scale[j]
-            theta = self.evidence.region.project(theta, self.scale)
-            far = abs(theta[j] - self.theta[j]) > 0.1 * self.scale[j]
-            if far and self.evidence.rise(self.misfit(theta)) <= 2 * self.limit:
-                return True
-        return False
-
     def _extremes(self, ends: list[tuple[int, int]], data: bool = True) -> list[Floats]:
-        """Return the step that takes a cost furthest down (-1) or up (1), for each of some ends."""
+        """Return, for each end, the step that takes its cost furthest down (-1) or up (1)."""
         program = self._program(data)
         opened, steps = self.evidence.region.solver.open(program), []
         linked = np.isin(np.arange(program.n), program.matrix.columns)
         for j, sign in ends:
-            alone = np.where(np.arange(program.n) == j, (program.upper if sign > 0 else program.lower)[j], 0.0)
+            alone = np.where(
+                np.arange(program.n) == j, (program.upper if sign > 0 else program.lower)[j], 0.0
+            )
             cost = -sign * (np.arange(program.n) == j).astype(float)
             x = opened.solve(attrs.evolve(program, cost=cost)).x if linked[j] else None
             steps.append(alone if x is None else np.where(linked, x, 0.0))

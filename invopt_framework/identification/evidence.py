@@ -90,7 +90,7 @@ class Evidence:
 
     @functools.cached_property
     def hessian(self) -> Floats:
-        """The Gauss-Newton Hessian of the misfit's value, without effects that are mere rounding."""
+        """The Gauss-Newton Hessian of the misfit's value, without effects of rounding size."""
         hessian = self.misfit.linearised(self.best)[0]
         acts = hessian.diagonal() * self.scale**2 > 1e-18 * self.misfit.size
         return hessian * acts * acts[:, None]
@@ -118,7 +118,7 @@ class Evidence:
         """How strongly each two unknowns move together where no prediction changes."""
         curvatures, directions = self.spectrum
         flat = np.linalg.qr(directions[:, curvatures == 0] / self.scale[:, None])[0]
-        return np.abs(flat @ flat.T)
+        return np.asarray(np.abs(flat @ flat.T))
 
     @functools.cached_property
     def covariance(self) -> Floats:
@@ -154,17 +154,28 @@ def _precisions(misfit: Misfit, score: Score, seen: Mask) -> Floats | None:
     noisy = _noisy(misfit, score, seen) & (counts >= 8)
     if noisy.sum() < 2:
         return None
-    if variances[noisy].max() < np.exp(5 * np.sqrt(2 / counts[noisy].min())) * variances[noisy].min():
+    if (
+        variances[noisy].max()
+        < np.exp(5 * np.sqrt(2 / counts[noisy].min())) * variances[noisy].min()
+    ):
         return None
     current = 1.0 if misfit.weights is None else misfit.weights
-    weights: Floats = current * np.median(variances[noisy]) / np.where(noisy, variances, np.median(variances[noisy]))
+    weights: Floats = (
+        current
+        * np.median(variances[noisy])
+        / np.where(noisy, variances, np.median(variances[noisy]))
+    )
     return weights
 
 
 def _student(freedom: int) -> float:
     """Return the 97.5% point of Student's t. Past 30, its series saves importing SciPy."""
     if freedom > 30:
-        return _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
+        return (
+            _Z
+            + (_Z**3 + _Z) / (4 * freedom)
+            + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
+        )
     import scipy.special
 
     return float(scipy.special.stdtrit(freedom, 0.975))

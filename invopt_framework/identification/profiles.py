@@ -22,13 +22,41 @@ def standard_extent(evidence: Evidence, j: int, check: bool) -> Extent | None:
     for side in (-1, 1) if check and half > 1e-7 * evidence.scale[j] else ():
         # The check reaches past the interval, to see a flat stretch that lies just outside it.
         step = side * GUARD**0.5 * half * covariance[:, j] / covariance[j, j]
-        step = region.project(theta + step, np.sqrt(covariance.diagonal()) + 1e-9 * evidence.scale) - theta
+        step = (
+            region.project(theta + step, np.sqrt(covariance.diagonal()) + 1e-9 * evidence.scale)
+            - theta
+        )
         expected = float(step @ evidence.hessian @ step) / 2 * evidence.unit
         score = evidence.misfit(theta + step)
         found = min(evidence.distance(score, evidence.best), evidence.rise(score))
         if expected > 0.1 and not 0.7 * expected < found < 3 * expected:
             return None
+    program = evidence.misfit.context.model.program
+    plain = program.definite and not program.unknowns_in("matrix", "lower", "upper")[j]
+    if check and not plain and is_a_dip(evidence, j, max(20 * half, 1e-3 * evidence.scale[j])):
+        return None
     return Extent(theta[j] - half, theta[j] + half, True, True, flat=False)
+
+
+def is_a_dip(evidence: Evidence, j: int, far: float) -> bool:
+    """Say whether an unknown's slope may only fit noise, since it can go far with little harm.
+
+    At a degenerate vertex, the slope may also hold on one side only.
+    """
+    best, limit = evidence.best, 2 * GUARD * evidence.threshold
+    for step in (-far, far):
+        theta = best.theta.copy()
+        theta[j] += step
+        theta = evidence.region.project(theta, evidence.scale)
+        if abs(theta[j] - best.theta[j]) < 0.1 * far:
+            continue
+        score = evidence.misfit(theta)
+        if limit < evidence.rise(score) < 10 * limit:
+            region = evidence.region.holding(np.arange(len(theta)) == j, theta)
+            score = descend(evidence.misfit, score, region, steps=4, tolerance=1e-5)
+        if evidence.rise(score) <= limit and evidence.distance(score, best) <= 10 * limit:
+            return True
+    return False
 
 
 @attrs.define
@@ -84,7 +112,9 @@ def _walk(evidence: Evidence, j: int, sign: int, room: float) -> _Side:
         score = _refitted(evidence, inside, j, best.theta[j] + sign * there)
         rise = np.inf if score is None else evidence.rise(score)
         side.points.append((there, rise))
-        allowed = max(GUARD, side.flat_rise / evidence.threshold + 1 if side.flat_rise < np.inf else 0)
+        allowed = max(
+            GUARD, side.flat_rise / evidence.threshold + 1 if side.flat_rise < np.inf else 0
+        )
         if score is not None and rise <= allowed * evidence.threshold:
             long = there - here >= min(scale / 100, max(half, 1e-6 * scale))
             if long and evidence.distance(score, inside) < _SAME:
@@ -95,7 +125,9 @@ def _walk(evidence: Evidence, j: int, sign: int, room: float) -> _Side:
         if outside is not None:
             last = evidence.rise(inside)
             gentle = last > 0.3 * evidence.threshold and outside - here < here
-            if gentle or outside - here <= max(0.1 * half if curved else 1e-4 * scale, 1e-6 * scale):
+            if gentle or outside - here <= max(
+                0.1 * half if curved else 1e-4 * scale, 1e-6 * scale
+            ):
                 break
     return side
 

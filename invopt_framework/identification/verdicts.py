@@ -65,7 +65,10 @@ def worded(unknowns: Unknowns, j: int, value: float, extent: Extent) -> Identifi
             (True, True): ("interval", f"the data only show {low:.4g} <= {name} <= {high:.4g}"),
             (True, False): ("bounded-below", f"the data only show {name} >= {low:.4g}"),
             (False, True): ("bounded-above", f"the data only show {name} <= {high:.4g}"),
-            (False, False): ("undetermined", "no limit on it was found" if extent.loose else "the data do not limit it"),
+            (False, False): (
+                "undetermined",
+                "no limit on it was found" if extent.loose else "the data do not limit it",
+            ),
         }[extent.closed_low, extent.closed_high]
     remarks = [words]
     if extent.flat and extent.partners:

@@ -8,7 +8,6 @@ import re
 from invopt_framework.errors import InputError
 from invopt_framework.problem.expressions import Expression, symbol
 
-
 MAX_LENGTH = 1_000_000
 MAX_DEPTH = 50
 MAX_FACTORS = 100

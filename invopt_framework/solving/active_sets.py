@@ -182,7 +182,7 @@ def _solved(matrix: Sparse, right: Floats) -> Floats:
     """Solve a square system. The answer is NaN if rounding has made it singular."""
     try:
         if matrix.shape[0] <= 3 * DENSE_SIZE:
-            return np.linalg.solve(matrix.dense, right)
+            return np.asarray(np.linalg.solve(matrix.dense, right), float)
         import scipy.sparse.linalg
 
         return scipy.sparse.linalg.splu(matrix.csc, relax=1, panel_size=1).solve(right)

@@ -49,7 +49,7 @@ class Stack:
             product: Floats = vectors @ pattern.T.operator
             return product
         products = self.values * vectors[:, pattern.columns]
-        return products @ _adder(pattern)  # type: ignore[no-any-return]
+        return products @ _adder(pattern)
 
     @functools.cached_property
     def row_sizes(self) -> Floats:

@@ -17,7 +17,9 @@ DRAWS = {
     "QP right-hand sides": families.qp_sides,
     "LP right-hand sides": families.lp_sides,
     "LP costs": families.lp_costs,
-    "semidefinite QP costs": families.transshipment,
+    "LP costs and bounds": families.costs_and_bounds,
+    "transshipment costs": families.transshipment,
+    "semidefinite QP costs": families.semidefinite,
 }
 
 

@@ -49,7 +49,9 @@ def test_a_mean_gets_students_interval(count):
     x = np.random.default_rng(count).normal(2, 0.5, count)
     found = invopt.fit(invopt.make_model("qp", **LEVEL), {"x": x}).identification["r"]
     assert found.verdict == "determined"
-    assert ends(found) == pytest.approx(scipy.stats.ttest_1samp(x, 0).confidence_interval(), abs=1e-4)
+    assert ends(found) == pytest.approx(
+        scipy.stats.ttest_1samp(x, 0).confidence_interval(), abs=1e-4
+    )
 
 
 def test_one_row_cannot_show_its_noise():
@@ -94,7 +96,9 @@ def test_an_estimate_on_a_bound_says_so():
 def test_wild_rows_do_not_widen_a_robust_fits_interval():
     x = np.random.default_rng(0).normal(2, 0.1, 100)
     x[:5] = 1e4
-    found = invopt.fit(invopt.make_model("qp", **LEVEL), {"x": x}, loss="robust").identification["r"]
+    found = invopt.fit(invopt.make_model("qp", **LEVEL), {"x": x}, loss="robust").identification[
+        "r"
+    ]
     assert 1.95 < found.low < found.high < 2.05
 
 

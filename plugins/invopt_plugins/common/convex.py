@@ -1,4 +1,4 @@
-"""Minimises a convex loss over all rows: as one program, by Newton's method, or by cutting planes."""
+"""Minimises a convex loss over all rows: as one program, by Newton steps, or by cutting planes."""
 
 from __future__ import annotations
 

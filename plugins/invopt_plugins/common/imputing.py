@@ -95,7 +95,7 @@ def _projected(
         return x
     forward = invopt.Forward(context.once("projection", projection), data, context.solver)
     decisions = forward.solve(theta, -x)
-    for row in np.flatnonzero(decisions.outcome):
+    for row in np.flatnonzero(decisions.outcome).tolist():
         raise invopt.SolveError(f"row {data.lines[row]}: its problem is {decisions.why(row)}")
     return decisions.x
 
@@ -114,7 +114,7 @@ def _completed(context: invopt.Context, row: invopt.Observations, theta: Floats)
     last = context.once("completing", dict[str, Any])
     if last.get("key") != (key := (program.matrix, np.isnan(target).tobytes())):
         last.update(key=key, opened=context.solver.open(nearest))
-    opened = last["opened"]
+    opened: invopt.Opened = last["opened"]
     nearest = attrs.evolve(nearest, matrix=opened.program.matrix, hessian=opened.program.hessian)
     solution = opened.solve(nearest)
     if solution.status == "unbounded":

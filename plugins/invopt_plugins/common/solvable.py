@@ -24,8 +24,9 @@ def solvable_region(
     """
     theta, cuts, sides = decisions.theta, [], []
     failed = np.flatnonzero(decisions.outcome)
-    for row in failed[:: max(len(failed) // _ROWS_AT_ONCE, 1)]:
+    for row in failed[:: max(len(failed) // _ROWS_AT_ONCE, 1)].tolist():
         features = forward.data.features[row]
+        cut: tuple[Floats, float] | None
         if decisions.why(row) == "not convex":
             cut = _convexity_cut(context.model, features, theta)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
 import numpy as np
@@ -23,7 +23,7 @@ from invopt_plugins.common.scales import (
 from invopt_plugins.common.search.strategy import Search
 
 _SEARCHED_ROWS = 2000
-_weight = attrs.validators.and_(attrs.validators.ge(0), attrs.validators.lt(np.inf))
+_weight: list[Any] = [attrs.validators.ge(0), attrs.validators.lt(np.inf)]
 
 
 @attrs.frozen

@@ -93,7 +93,7 @@ class Gradient:
         if self.method == "projected":
             return theta - step * scale
         weights = np.maximum(theta - region.lower, 1e-6 * scale)
-        moved = weights * np.exp(-2 * step)
+        moved: Floats = weights * np.exp(-2 * step)
         # On a simplex, the projection that goes with these steps is a rescaling.
         relations = region.unknowns
         for row in relations.matrix.dense[relations.row_lower == relations.row_upper]:

@@ -18,7 +18,6 @@ import numpy as np
 import invopt_framework as invopt
 from invopt_plugins.common.warm_start import first_estimate
 
-
 _CONSTANTS = ("B", "R", "D", "lam", "kappa")
 
 

@@ -39,7 +39,9 @@ class KktResidual:
         loss = invopt.Program(wider.cost, matrix, lower, upper, hessian)
         if not observed.has_duals:
             return loss
-        return loss.plus(invopt.squared_distance(encoding.outputs, values, 1.0 * observed.is_dual))
+        return loss.plus(
+            invopt.squared_distance(encoding.outputs, values, observed.is_dual.astype(float))
+        )
 
 
 @invopt.hookimpl

@@ -90,7 +90,7 @@ def test_decisions_match_pyomos_own_solve(seed):
     m.price, m.rain = price, rain = rng.uniform(3, 7), rng.uniform(0.5, 2)
     ours = decided(model, theta, price=price, rain=rain)
     assert model.forward.write_back(theta) is m
-    pyo.SolverFactory("highs").solve(m, options={"mip_rel_gap": 0, "threads": 1})
+    pyo.SolverFactory("highs").solve(m, options={"mip_rel_gap": 0})
     assert [ours[f"area[{c}]"] for c in m.crops] == pytest.approx(
         [m.area[c].value for c in m.crops], abs=1e-6
     )

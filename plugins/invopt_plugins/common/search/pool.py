@@ -63,7 +63,7 @@ class Pool:
         return np.where(self.held, self._times(theta, 1.0), np.inf)
 
     def _times(self, vector: Floats, constant: float) -> Floats:
-        flat = self.parts.reshape(-1, self.parts.shape[2]) @ np.append(vector, constant)
+        flat: Floats = self.parts.reshape(-1, self.parts.shape[2]) @ np.append(vector, constant)
         return flat.reshape(self.losses.shape)
 
     def value(self, theta: Floats) -> float:

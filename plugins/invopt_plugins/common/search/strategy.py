@@ -136,4 +136,3 @@ class Search:
                 misfit, best, int(j), self.scale, thorough=not (self.benign and self.costs[j])
             )
         return best
-
