@@ -21,7 +21,7 @@ def has_slopes(model: Model) -> bool:
     """Say whether a prediction can move continuously with the unknowns, and not only by jumps."""
     program = model.program
     moves = program.quadratic or model.observed.has_duals
-    return not len(program.integer) and bool(
+    return len(program.integer) < program.n and bool(
         moves or program.unknowns_in("matrix", "lower", "upper").any()
     )
 
@@ -35,6 +35,7 @@ def jacobians(forward: Forward, decisions: Decisions) -> Iterator[tuple[slice, F
     shape = (len(model.observed.columns), len(model.unknowns))
     remember = len(forward.data) * shape[0] * shape[1] <= _REMEMBERED_CELLS
     remember &= len(forward.data) > 1 and not model.program.unknowns_in("hessian", "matrix").any()
+    remember &= not len(model.program.integer)
     for rows in forward.chunks(len(model.unknowns)):
         if not has_slopes(model):
             yield rows, np.broadcast_to(0.0, (len(decisions.x[rows]), *shape))
@@ -70,16 +71,24 @@ def derivatives(
     program, part = forward.model.program, decisions[rows]
     n, features, active = program.n, forward.data.features[rows], part.active
     right = np.zeros((*active.shape, program.unknown_count))
-    if not len(program.integer):
-        _add_stationarity(right, program, features, part, -1.0 * (active[:, :n] == 0))
-        for section, side in (("lower", 1), ("upper", -1)):
-            if len(terms := program.unknown_terms(section)):
-                _add(right, terms, terms.slot, features, active[:, terms.slot] == side)
-        if len(terms := program.unknown_terms("matrix")):
-            i, j = n + program.matrix.rows[terms.slot], program.matrix.columns[terms.slot]
-            _add(right, terms, i, features, -part.x[:, j] * (active[:, i] != 0))
-        right[part.outcome.nonzero()[0]] = 0.0
-        right = ActiveSystem(forward.batch(decisions.theta, rows), active).derivative(right)[0]
+    batch = forward.batch(decisions.theta, rows)
+    if len(program.integer):
+        # With no multipliers to go by, hold the integers and whatever is tight.
+        at = batch.activity(part.x)
+        near = 1e-8 * batch.sizes * np.abs(part.x).max(axis=1, keepdims=True)
+        sides = at - batch.lower <= near, batch.upper - at <= near
+        active = np.select(sides, (1, -1)).astype(np.int8)
+        active[:, program.integer] = 1
+    _add_stationarity(right, program, features, part, -1.0 * (active[:, :n] == 0))
+    for section, side in (("lower", 1), ("upper", -1)):
+        if len(terms := program.unknown_terms(section)):
+            _add(right, terms, terms.slot, features, active[:, terms.slot] == side)
+    if len(terms := program.unknown_terms("matrix")):
+        i, j = n + program.matrix.rows[terms.slot], program.matrix.columns[terms.slot]
+        _add(right, terms, i, features, -part.x[:, j] * (active[:, i] != 0))
+    right[:, program.integer] = 0.0
+    right[part.outcome.nonzero()[0]] = 0.0
+    right = ActiveSystem(batch, active).derivative(right)[0]
     return right[:, :n], right[:, n:]
 
 

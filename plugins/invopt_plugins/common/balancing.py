@@ -34,12 +34,24 @@ def fitted_weights(misfit: invopt.Misfit, score: invopt.Score) -> Floats | None:
     # A loss that calibrates itself scales its own columns, and is not fooled by wild rows.
     if misfit.is_zero(score) or noisy.sum() < 2 or hasattr(misfit.loss, "calibrated"):
         return None
-    chance = max(4.0, float(np.exp(8 * np.sqrt(2 / rows[noisy].min()))))
-    if variances[noisy].max() <= chance * variances[noisy].min():
+    deviations = max(8.0, 2.6 * np.sqrt(2 * np.log(noisy.sum()))) * np.sqrt(2 / rows[noisy].min())
+    if not _differ(variances[noisy], deviations):
+        return None
+    # A wrong vertex inflates a few rows or columns, so the typical ones must differ as well.
+    ordered = np.sort(np.where(seen, np.abs(score.residuals), np.inf)[:, noisy], axis=0)
+    medians = ordered[rows[noisy] // 2, np.arange(noisy.sum())] ** 2 * current[noisy]
+    if not (
+        misfit.context.model.program.definite
+        or _differ(np.quantile(medians, [0.1, 0.9], method="nearest"), deviations)
+    ):
         return None
     typical = float(np.median(variances[noisy]))
     variances = np.where(noisy, np.maximum(variances, 1e-6 * sizes), typical)
     return current * typical / variances
+
+
+def _differ(variances: Floats, chance: float) -> bool:
+    return bool(variances.max() > max(4.0, np.exp(chance)) * variances.min())
 
 
 def _mean(cells: Floats, seen: invopt.Mask) -> Floats:

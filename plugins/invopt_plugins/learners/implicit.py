@@ -75,6 +75,9 @@ class Implicit:
                 return invopt.Update({**state, "t": t}, "time-limit")
             raise invopt.SolveError(_why(solution, problem, forward.data.lines))
         theta = context.region.clip(solution.x[: len(state["theta"])])
+        if context.model.scale_is_free and np.abs(theta).max() < 1e-15:
+            # Only the costs' direction counts, so rounding left in c = 0 would act as real costs.
+            theta = context.region.clip(np.zeros(len(theta)))
         objective = problem.program.objective(solution.x)
         if solution.status == "optimal":
             return invopt.Update({**state, "theta": theta, "t": t}, problem.status, objective)

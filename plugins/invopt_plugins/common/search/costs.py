@@ -37,6 +37,52 @@ class CostSearch:
         self.pool = Pool.of(misfit.shares * best.decisions.solved, *self._member(best))
         self.smooth = self._smooth_part()
 
+    def glide(self, passes: int) -> None:
+        """Take BFGS steps on the Fenchel-Young loss, which is all but smooth on a large model.
+
+        Residuals of the size of the noise are left out of the slope, so that it vanishes at the
+        truth. Every variable must be recorded.
+        """
+        misfit, program = self.misfit, self.context.model.program
+        records = recorded_decisions(self.context, misfit.forward)
+
+        def mean_parts(x: Floats) -> Floats:
+            parts = invopt.objective_parts(program, misfit.data.features, x)
+            return np.asarray(self.pool.shares @ parts[:, :-1])
+
+        score, curvature, stale = self.best, None, 0
+        for _ in self._rounds(passes):
+            x, before = score.decisions.x, self.best
+            away = records - x
+            plain = np.abs(away) > 4 * np.median(np.abs(away))
+            slope = mean_parts(x + away * plain) - (here := mean_parts(x))
+            if self.exact or stale >= 4 or not slope.any():
+                return
+            first = np.diag(np.abs(slope * self.scale).max() / 0.25 / self.scale**2)
+            metric = first if curvature is None else curvature
+            theta = self._of_this_size(score.theta).step(score.theta, metric, slope)
+            trial = self._try(theta)[0]
+            step, change = trial.theta - score.theta, here - mean_parts(trial.decisions.x)
+            if curvature is None and step @ change > 0:
+                metric = first * (change @ np.linalg.solve(first, change)) / (step @ change)
+            # Powell's damping keeps the matrix definite where a step changes few decisions.
+            pushed = metric @ step
+            if step @ pushed > 0:
+                share = min(1.0, 0.8 * (step @ pushed) / max(step @ (pushed - change), 1e-300))
+                change = share * change + (1 - share) * pushed
+                curvature = metric + np.outer(change, change) / (step @ change)
+                curvature -= np.outer(pushed, pushed) / (step @ pushed)
+            score = trial if trial.value < 2 * score.value else score
+            stale = 0 if self.best.beats(before, 0.005) else stale + 1
+
+    def _of_this_size(self, theta: Floats) -> invopt.Region:
+        """Hold a free scale still: shrinking all the costs lowers a convex loss to no purpose."""
+        if with_fixed_scale(self.context, theta, self.scale) is None:
+            return self.region
+        size = (theta * self.free / self.scale**2)[None]
+        size /= np.abs(size).max()
+        return self.region.cut(size, size @ theta, size @ theta)
+
     def approach(self, passes: int) -> None:
         """Come near the answer from anywhere, by a proximal bundle method on a convex loss."""
         centre, reach, stale = self.best.theta, 0.15, 0
@@ -45,13 +91,7 @@ class CostSearch:
             if self.exact or stale >= 6:
                 return
             before, surrogate = self.best, self._surrogate()
-            if with_fixed_scale(self.context, centre, self.scale) is not None:
-                # Shrinking all the costs would lower this loss and change nothing.
-                size = (centre * self.free / self.scale**2)[None]
-                size /= np.abs(size).max()
-                surrogate = attrs.evolve(
-                    surrogate, region=self.region.cut(size, size @ centre, size @ centre)
-                )
+            surrogate = attrs.evolve(surrogate, region=self._of_this_size(centre))
             gap = surrogate.typical_gap()
             temperature = 0.05 * gap * reach
             loss = functools.partial(
@@ -70,9 +110,9 @@ class CostSearch:
                 reach *= 0.6
             stale = 0 if self.best.beats(before, 0.01) else stale + (1 if added else 2)
 
-    def refine(self, passes: int, patience: int) -> None:
+    def refine(self, passes: int, patience: int, reach: float = 0.05) -> None:
         """Lower the loss itself, until several rounds in a row have gained nothing."""
-        stale, reach = 0.0, 0.05
+        stale = 0.0
         for _ in self._rounds(passes):
             poor = lacks_fit(self.misfit, self.best)
             if self.exact or stale >= patience * (min(1 + self.free.sum() / 2, 8) if poor else 1):
@@ -108,7 +148,8 @@ class CostSearch:
         """Move towards the middle of the costs that fit as well as the best."""
         bounded = np.isfinite(self.region.upper - self.region.lower)
         anchor = np.where(bounded, middle(self.region, self.scale), self.best.theta)
-        share = 1.0
+        # Among many costs, the pool knows too few of the cell's walls to go far.
+        share, passes = (1.0, passes) if self.free.sum() <= 40 else (0.01, min(passes, 1))
         for _ in self._rounds(passes):
             before = self.best
             centre = self._surrogate().centred(before.theta, anchor)

@@ -44,7 +44,8 @@ def scan(misfit: invopt.Misfit, best: Score, j: int, scale: Floats, thorough: bo
     if found.beats(best, 1e-9):
         return found
     if is_flat and line.bounded and line.is_flat(centre := sum(ends) / 2):
-        return line.at(centre)
+        # At the stretch's end, rows that would have no optimum may have held the others back.
+        return invopt.descend(misfit, line.at(centre), tolerance=1e-3)
     return best
 
 

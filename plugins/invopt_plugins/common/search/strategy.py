@@ -6,6 +6,7 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats, Score
+from invopt_plugins.common.imputing import is_recorded
 from invopt_plugins.common.scales import middle, objective_only
 from invopt_plugins.common.search.costs import CostSearch
 from invopt_plugins.common.search.lack_of_fit import lacks_fit
@@ -35,14 +36,10 @@ class Search:
         )
         # A convex fit to all the rows and their duals leaves little to search for.
         informed = model.observed.has_duals and convex_rows(model) >= len(misfit.data)
-        affordable = 4e6 / misfit.forward.cost / (4 if informed else 1)
-        self.passes = int(
-            np.clip(
-                effort * affordable,
-                0 if informed else 20 + 60 * effort,
-                min(200 + 100 * self.free.sum(), 1500),
-            )
-        )
+        affordable = effort * 4e6 / misfit.forward.cost
+        least = max(min(20 + 60 * effort, 22 * affordable), 12)
+        most = min(200 + 100 * self.free.sum(), 1500)
+        self.passes = int(min(affordable / 4 if informed else max(affordable, least), most))
         self.deadline = misfit.forward.passes + self.passes
 
     @property
@@ -94,9 +91,7 @@ class Search:
         return self.misfit(made_solvable(context, context.region, forward, theta, self.scale)[0])
 
     def _descend(self, score: Score, tolerance: float = 1e-8) -> Score:
-        if not self.continuous or (
-            self.jumps and self.left <= 0 and self.context.model.observed.has_duals
-        ):
+        if self.jumps and self.left <= 0 and self.context.model.observed.has_duals:
             return score
         return invopt.descend(
             self.misfit,
@@ -113,9 +108,14 @@ class Search:
                 break
             before, passes = best, self.left if alone else min(self.left // 4 + 4, 40)
             search = CostSearch(self.misfit, best, self.scale, self.misfit.forward.passes)
-            if from_afar and turn == 0 and not self.context.model.observed.has_duals:
-                search.approach(min(passes // 2, 60))
-            search.refine(min(passes, self.left - 3), 5 if alone else 2)
+            model, glided = self.context.model, False
+            if from_afar and turn == 0 and not model.observed.has_duals:
+                many = self.costs.sum() >= 20 and model.program.n >= 15 * self.costs.sum()
+                if glided := bool(many and is_recorded(model, self.misfit.data)):
+                    search.glide(min(passes // 2, 25))
+                if not glided or (self.left >= 60 and lacks_fit(self.misfit, search.best)):
+                    search.approach(min(passes // 2, self.left // 2, 60))
+            search.refine(min(passes, self.left - 3), 5 if alone else 2, 0.002 if glided else 0.05)
             refined = search.best
             search.centre(min(passes // 4 + 1, 8))
             best = self._descend(search.best)
