@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import attrs
 import numpy as np
 
 from invopt_framework.arrays import Floats
 from invopt_framework.errors import SolveError
 from invopt_framework.fitting.misfit import Misfit, Score
 from invopt_framework.fitting.region import Region
+from invopt_framework.fitting.solvable import solvable_region
+from invopt_framework.solving.decisions import OUTCOMES
 
 _LEAST_DAMPING = 1e-9
+_MOST_WALLS = 5
 
 
 def descend(
@@ -30,7 +34,7 @@ def descend(
     pull = misfit.pull
     lasso = (pull.centre, pull.lasso) if pull is not None and pull.lasso.any() else None
     damping, slow, last = _LEAST_DAMPING, 0, misfit.forward.passes + steps
-    model_of = None
+    model_of, walls = None, 0
     for _ in range(steps):
         if misfit.forward.passes >= last:
             break
@@ -50,6 +54,9 @@ def descend(
             promised += weights @ (np.abs(score.theta - centre) - np.abs(theta - centre))
         if promised <= tolerance * score.value or (np.abs(step) <= 1e-13 * np.abs(theta)).all():
             break
+        if walls < _MOST_WALLS and (walled := _walled(misfit, score, step, region)):
+            region, walls = walled, walls + 1
+            continue
         trial, share = _along(misfit, score, step, region)
         tolerance = tolerance if share == 1 else max(tolerance, misfit.negligible)
         if trial is None:
@@ -71,13 +78,31 @@ def _local_model(misfit: Misfit, score: Score, region: Region) -> tuple[Floats, 
     An effect at the level of rounding counts as none: scaled up, it would look like any other.
     """
     hessian, slope = misfit.linearised(score)
-    theta, width = score.theta, region.upper - region.lower
-    width = np.where(np.isfinite(width) & (width > 0), width, np.abs(theta) + (theta == 0))
+    width = _width(region, score.theta)
     effect = hessian.diagonal() * width**2
     acts = effect > 1e-18 * max(effect.max(), 1e-2 * score.value)
     least = effect[acts].min() if acts.any() else 1.0
     metric = np.where(acts, hessian.diagonal(), least / width**2)
     return hessian * acts * acts[:, None], slope * acts, metric
+
+
+def _width(region: Region, theta: Floats) -> Floats:
+    width = region.upper - region.lower
+    return np.where(np.isfinite(width) & (width > 0), width, np.abs(theta) + (theta == 0))
+
+
+def _walled(misfit: Misfit, score: Score, step: Floats, region: Region) -> Region | None:
+    """Return the region without the step's end, if more rows are infeasible there.
+
+    Shorter steps would only stop at that wall, where the way down may lead along it.
+    """
+    forward = misfit.forward
+    decisions = forward.solve(region.clip(score.theta + step))
+    newly = (decisions.outcome == OUTCOMES.index("infeasible")) & score.decisions.solved
+    if not newly.any():
+        return None
+    lost = attrs.evolve(decisions, outcome=decisions.outcome * newly)
+    return solvable_region(misfit.context, region, forward, lost, _width(region, score.theta))
 
 
 def _along(

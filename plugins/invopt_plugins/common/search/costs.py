@@ -28,13 +28,16 @@ _REACHES = (0.02, 0.1, 0.003, 0.3, 0.0003)
 class CostSearch:
     """A search over the unknowns of the objective, with the others held where `best` has them."""
 
-    def __init__(self, misfit: invopt.Misfit, best: Score, scale: Floats, seed: int = 0) -> None:
+    def __init__(
+        self, misfit: invopt.Misfit, best: Score, scale: Floats, pool: Pool | None = None
+    ) -> None:
         self.misfit, self.best, self.scale = misfit, best, scale
         self.context = context = misfit.context
         self.free = objective_only(context.model) & (context.region.lower < context.region.upper)
         self.region = context.region.holding(~self.free, best.theta)
-        self.rng = np.random.default_rng(seed)
-        self.pool = Pool.of(misfit.shares * best.decisions.solved, *self._member(best))
+        self.rng = np.random.default_rng(misfit.forward.passes)
+        self.pool = pool or Pool.of(misfit.shares * best.decisions.solved, *self._member(best))
+        self._add(best)
         self.smooth = self._smooth_part()
 
     def glide(self, passes: int) -> None:

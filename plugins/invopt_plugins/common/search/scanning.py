@@ -8,6 +8,7 @@ import invopt_framework as invopt
 from invopt_framework import Floats, Mask, Score
 
 _RARE = 0.3
+_CLEARANCE = 0.25
 
 
 def rarely_acting(misfit: invopt.Misfit, score: Score, scale: Floats) -> Mask:
@@ -43,7 +44,14 @@ def scan(misfit: invopt.Misfit, best: Score, j: int, scale: Floats, thorough: bo
             found = min(found, invopt.descend(misfit, start, tolerance=1e-6))
     if found.beats(best, 1e-9):
         return found
-    if is_flat and line.bounded and line.is_flat(centre := sum(ends) / 2):
+    centre = sum(ends) / 2
+    if not line.bounded:
+        # An open stretch has no middle. Only keep clear of a wall that new rows might run into.
+        room = _CLEARANCE * scale[j]
+        walled = any(rival.failed > best.failed for rival in rivals)
+        is_flat &= walled and ends[1] - ends[0] > 2 * room
+        centre = float(np.clip(0.0, ends[0] + room, ends[1] - room))
+    if is_flat and line.is_flat(centre):
         # At the stretch's end, rows that would have no optimum may have held the others back.
         return invopt.descend(misfit, line.at(centre), tolerance=1e-3)
     return best

@@ -10,6 +10,7 @@ from invopt_plugins.common.imputing import is_recorded
 from invopt_plugins.common.scales import middle, objective_only
 from invopt_plugins.common.search.costs import CostSearch
 from invopt_plugins.common.search.lack_of_fit import lacks_fit
+from invopt_plugins.common.search.pool import Pool
 from invopt_plugins.common.search.scanning import rarely_acting, scan
 from invopt_plugins.common.search.starts import convex_rows, starts
 from invopt_plugins.common.solvable import made_solvable
@@ -37,9 +38,10 @@ class Search:
         # A convex fit to all the rows and their duals leaves little to search for.
         informed = model.observed.has_duals and convex_rows(model) >= len(misfit.data)
         affordable = effort * 4e6 / misfit.forward.cost
-        least = max(min(20 + 60 * effort, 22 * affordable), 12)
+        least = max(min(18 + 140 * effort, 22 * affordable), 12)
         most = min(200 + 100 * self.free.sum(), 1500)
         self.passes = int(min(affordable / 4 if informed else max(affordable, least), most))
+        self.pool: Pool | None = None
         self.deadline = misfit.forward.passes + self.passes
 
     @property
@@ -107,7 +109,10 @@ class Search:
             if self.left < 10:
                 break
             before, passes = best, self.left if alone else min(self.left // 4 + 4, 40)
-            search = CostSearch(self.misfit, best, self.scale, self.misfit.forward.passes)
+            # A pool stays true for as long as the feasible sets stay the same.
+            kept = self.pool if alone and not best.failed else None
+            search = CostSearch(self.misfit, best, self.scale, kept)
+            self.pool = None if best.failed else search.pool
             model, glided = self.context.model, False
             if from_afar and turn == 0 and not model.observed.has_duals:
                 many = self.costs.sum() >= 20 and model.program.n >= 15 * self.costs.sum()
