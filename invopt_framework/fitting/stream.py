@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from invopt_framework.contracts import Update
 from invopt_framework.files.fingerprints import RowHasher
 from invopt_framework.files.state import locked
 from invopt_framework.files.tables import read_observations, read_row
@@ -110,7 +111,7 @@ class Stream:
             return self._learn(waiting, before.rows + 1, link)
         forward = self.context.forward(row)
         loss = float(distances(forward, forward.solve(before.state["theta"]))[0])
-        if loss != loss:
+        if loss != loss and row.weights.any():
             # A row that nothing can fit must fail now. Once waiting, it would fail every batch.
             self._learner.update(self.context, before.state, forward)
         self.progress = attrs.evolve(before, rows=before.rows + 1, hash=link, waiting=waiting)
@@ -127,7 +128,12 @@ class Stream:
         forward = context.forward(Observations.joined(waiting))
         losses = distances(forward, forward.solve(before.state["theta"])).tolist()
         known = [loss for loss in losses if loss == loss]
-        update = self._learner.update(context, before.state, forward)
+        # A row with no weight has no say, even if its forward problem can have no optimum.
+        weighed = forward.data.weights > 0
+        update = Update(before.state, before.status)
+        if weighed.any():
+            used = forward if weighed.all() else context.forward(forward.data[weighed])
+            update = self._learner.update(context, before.state, used)
         self.progress = Progress(
             update.state,
             rows,
