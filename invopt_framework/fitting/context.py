@@ -96,7 +96,7 @@ class Context:
             active = forward.solve(theta).active
             guesses = [e.guess(sides) for e, sides in zip(encodings, active, strict=True)]
             guess = _joined_guess(guesses, programs)
-        status = max((encoding.status for encoding in encodings), key=lambda s: s != "optimal")
+        status = next((e.status for e in encodings if e.status != "optimal"), "optimal")
         return SingleLevel(self.region.confine(program), guess, status)
 
     def inner(self, rows: int, region: Region | None = None, **wanted: Any) -> Context:

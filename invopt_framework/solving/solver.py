@@ -49,7 +49,7 @@ class Solver:
 
     def ranked(self, program: Program) -> list[str]:
         """Return the backends that can solve a program, best first."""
-        key = (program.features, program.matrix.shape, len(program.matrix.rows).bit_length())
+        key = (program.features, program.matrix.shape)
         if key not in self._rankings:
             self._rankings[key] = self._ranked(program)
         return self._rankings[key]

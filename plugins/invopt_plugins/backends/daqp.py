@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -42,9 +43,8 @@ class DaqpSession:
     """One workspace, which keeps its factors and its last active set."""
 
     def __init__(self) -> None:
-        import daqp
-
-        self.model = daqp.Model()
+        self.model: Any = None
+        self.first = True
         self.cost: Floats | None = None
         self.limit = math.inf
 
@@ -53,14 +53,15 @@ class DaqpSession:
         lower, upper = np.maximum(program.lower, -_INFINITY), np.minimum(program.upper, _INFINITY)
         if np.count_nonzero(lower > upper):
             return Solution("infeasible")
-        first = self.cost is None
+        fresh, first, self.first = self.cost is None, self.first, False
         sense = (lower == upper) * _EQUALITY
-        if not len(program.hessian.rows):
+        # Most sessions solve once, for which a workspace costs more than it saves.
+        if first or not len(program.hessian.rows):
             solution = _solve_once(program, lower, upper, sense, time_limit)
         else:
             solution = self._solve_again(program, lower, upper, sense, time_limit)
         if solution.status in ("unbounded", "failed") or (
-            first and solution.status == "infeasible"
+            fresh and solution.status == "infeasible"
         ):
             # DAQP can take its first step, which only reaches the equalities, for an endless ray,
             # and can miss a feasible set that is a single point. A little room cures both.
@@ -73,12 +74,13 @@ class DaqpSession:
         self, program: Program, lower: Floats, upper: Floats, sense: np.ndarray, time_limit: float
     ) -> Solution:
         if self.cost is None:
+            self.model, self.limit = _library().Model(), math.inf
             self.model.settings = _settings(program)
             hessian, cost = program.hessian.dense, program.cost.copy()
             flag, _ = self.model.setup(hessian, cost, program.matrix.dense, upper, lower, sense)
         else:
-            fresh = None if program.cost is self.cost else program.cost.copy()
-            flag = self.model.update(f=fresh, bupper=upper, blower=lower, sense=sense)
+            changed = None if program.cost is self.cost else program.cost.copy()
+            flag = self.model.update(f=changed, bupper=upper, blower=lower, sense=sense)
         self.cost = program.cost if flag >= 0 else None
         if flag >= 0:
             if time_limit != self.limit:
@@ -88,16 +90,21 @@ class DaqpSession:
         return Solution(_STATUS.get(flag, "failed"), message=f"exit flag {flag}")
 
 
+@functools.cache
+def _library() -> Any:
+    import daqp
+
+    return daqp
+
+
 def _solve_once(
     program: Program, lower: Floats, upper: Floats, sense: np.ndarray, time_limit: float
 ) -> Solution:
-    """Solve with no workspace, which cannot be set up without a Hessian."""
-    import daqp
-
+    """Solve with no workspace. An LP always does, since a workspace needs a Hessian."""
     limit = time_limit if time_limit < math.inf else 0.0
     hessian = program.hessian.dense if len(program.hessian.rows) else None
     problem = (hessian, program.cost.copy(), program.matrix.dense, upper, lower, sense)
-    return _solution(*daqp.solve(*problem, time_limit=limit, **_settings(program)))
+    return _solution(*_library().solve(*problem, time_limit=limit, **_settings(program)))
 
 
 def _settings(program: Program) -> dict[str, float]:
