@@ -56,3 +56,23 @@ def test_rounding_does_not_turn_zero_costs_into_unbounded_ones():
     )
     x, y = np.random.default_rng(0).normal(1, 0.05, (2, 40))
     assert invopt.fit(model, {"x": x, "y": y}, learner="implicit").theta == {"a": 0, "b": 0}
+
+
+@pytest.mark.parametrize("loss", ["auto", "fenchel-young"])
+def test_costs_with_no_bounds_stay_finite_where_a_convex_loss_falls_without_end(loss):
+    # The records add up to more than the total, so lowering both costs alike always pays.
+    model = invopt.make_model(
+        "qp",
+        variables=["x", "y"],
+        Q=[1, 1],
+        c=["a", "b"],
+        A=[[1, 1]],
+        b=["demand"],
+        relations=["=="],
+        unknowns={"a": {}, "b": {}},
+    )
+    data = {"demand": DEMAND, "x": DEMAND / 2 + 1.1, "y": DEMAND / 2 - 0.9}
+    estimate = invopt.fit(model, data, loss=loss)
+    assert estimate.theta["b"] - estimate.theta["a"] == pytest.approx(2, abs=0.3)
+    assert abs(estimate.theta["a"]) < (100 if loss == "auto" else 1e4)
+    assert estimate.status != "optimal"

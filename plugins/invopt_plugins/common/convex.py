@@ -48,15 +48,25 @@ class ConvexFit:
                 ends[end] = best.x if x is None else x
         return invopt.Result(self.region.clip((ends[0] + ends[1])[:count] / 2), best.status)
 
-    def by_gradients(self, theta: Floats, tolerance: float = _TOLERANCE) -> invopt.Result:
-        """Minimise from values and gradients, and from a Hessian if the loss offers one."""
+    def by_gradients(
+        self, theta: Floats, tolerance: float = _TOLERANCE, furthest: float = 1e3
+    ) -> invopt.Result:
+        """Minimise from values and gradients, and from a Hessian if the loss offers one.
+
+        Records outside the feasible set can make a loss fall without end, so an unknown with no
+        bound goes at most `furthest` of its scales from the start.
+        """
         theta, region = made_solvable(self.context, self.region, self.forward, theta, self.scale)
-        fit = attrs.evolve(self, region=region)
+        start, reach = theta, furthest * self.scale
+        lower = np.where(np.isfinite(region.lower), region.lower, start - reach)
+        upper = np.where(np.isfinite(region.upper), region.upper, start + reach)
+        fit, converged = attrs.evolve(self, region=region.within(lower, upper)), False
         if hasattr(self.context.loss, "hessian"):
             theta, converged = fit._newton(theta, tolerance)
-            if converged:
-                return invopt.Result(theta, "optimal")
-        return fit._cutting_planes(theta)
+        result = invopt.Result(theta, "optimal") if converged else fit._cutting_planes(theta)
+        open_side = np.isinf(np.where(result.theta < start, region.lower, region.upper))
+        stopped = (open_side & (np.abs(result.theta - start) > 0.99 * reach)).any()
+        return attrs.evolve(result, status="approximate") if stopped else result
 
     def value(self, theta: Floats) -> float:
         """Return the objective, for a loss that offers values."""

@@ -61,7 +61,7 @@ def _convex(misfit: invopt.Misfit, theta: Floats, scale: Floats, loss: str, rows
             return ConvexFit(inner, inner.forward(data), context.region, scale).by_program().theta
         inner = context.once(loss, lambda: context.inner(len(data), learner="gradient", loss=loss))
         fit = ConvexFit(inner, inner.forward(data), context.region, scale)
-        return fit.by_gradients(theta, 0.03).theta
+        return fit.by_gradients(theta, 0.03, furthest=10).theta
     except (invopt.PlanningError, invopt.SolveError):
         return theta
 
