@@ -7,7 +7,6 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats, Sparse
-from invopt_plugins.common.solvable import made_solvable, solvable_region
 
 _TOLERANCE = 1e-9
 _GROUPS = 25
@@ -56,7 +55,9 @@ class ConvexFit:
         Records outside the feasible set can make a loss fall without end, so an unknown with no
         bound goes at most `furthest` of its scales from the start.
         """
-        theta, region = made_solvable(self.context, self.region, self.forward, theta, self.scale)
+        theta, region = invopt.made_solvable(
+            self.context, self.region, self.forward, theta, self.scale
+        )
         start, reach = theta, furthest * self.scale
         lower = np.where(np.isfinite(region.lower), region.lower, start - reach)
         upper = np.where(np.isfinite(region.upper), region.upper, start + reach)
@@ -148,7 +149,9 @@ class ConvexFit:
                 sides = np.append(sides, (np.add.reduceat(values, edges) - slopes @ theta) / size)
             else:
                 decisions = self.forward.solve(theta)
-                smaller = solvable_region(self.context, region, self.forward, decisions, self.scale)
+                smaller = invopt.solvable_region(
+                    self.context, region, self.forward, decisions, self.scale
+                )
                 region, radius = (region, radius / 2) if smaller is None else (smaller, radius)
             if value < least:
                 radius *= 2 if (np.abs(theta - best) > 0.99 * radius * self.scale).any() else 1

@@ -21,7 +21,6 @@ from invopt_plugins.common.scales import (
     scales,
     with_fixed_scale,
 )
-from invopt_plugins.common.solvable import made_solvable
 from invopt_plugins.common.warm_start import first_estimate
 
 
@@ -67,7 +66,7 @@ class Gradient:
         scale = state["scale"] if "scale" in state else scales(context, forward.data)
         if t == 1 and not state["past"] and self._is_stuck(context, iterate):
             iterate = middle(region, scale)
-        iterate = made_solvable(context, region, forward, iterate, scale)[0]
+        iterate = invopt.made_solvable(context, region, forward, iterate, scale)[0]
         gradients = context.loss.gradient(context, forward, iterate)[1]
         slope = forward.data.weights @ gradients / len(gradients) * scale
         squares = state["squares"] + float(slope @ slope) * (

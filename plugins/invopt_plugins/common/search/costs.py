@@ -20,7 +20,6 @@ from invopt_plugins.common.scales import middle, objective_only, with_fixed_scal
 from invopt_plugins.common.search.lack_of_fit import lacks_fit
 from invopt_plugins.common.search.pool import Pool
 from invopt_plugins.common.search.surrogate import Surrogate
-from invopt_plugins.common.solvable import solvable_region
 
 _REACHES = (0.02, 0.1, 0.003, 0.3, 0.0003)
 
@@ -87,31 +86,35 @@ class CostSearch:
         return self.region.cut(size, size @ theta, size @ theta)
 
     def approach(self, passes: int) -> None:
-        """Come near the answer from anywhere, by a proximal bundle method on a convex loss."""
-        centre, reach, stale = self.best.theta, 0.15, 0
+        """Come near the answer from anywhere, by a proximal bundle method on a convex loss.
+
+        The loss itself rises and falls on the way, so only the convex one judges the progress.
+        """
+        centre, reach, stiffness, stale = self.best.theta, 0.15, 0.7, 0.0
         self._explore(centre, 0.1)
         for _ in self._rounds(passes):
-            if self.exact or stale >= 6:
+            before = self.best
+            if self.exact or stale >= (12 if lacks_fit(self.misfit, before) else 4):
                 return
-            before, surrogate = self.best, self._surrogate()
-            surrogate = attrs.evolve(surrogate, region=self._of_this_size(centre))
+            surrogate = attrs.evolve(self._surrogate(), region=self._of_this_size(centre))
             gap = surrogate.typical_gap()
             temperature = 0.05 * gap * reach
             loss = functools.partial(
                 surrogate.mismatch, target=self.target, temperature=temperature
             )
-            theta = surrogate.matching(centre, self.target, temperature, 0.1 * gap / reach)
-            promised = loss(centre) - loss(theta)
+            theta = surrogate.matching(centre, self.target, temperature, stiffness * gap)
+            promised, moved = (
+                loss(centre) - loss(theta),
+                np.linalg.norm((theta - centre) / self.scale),
+            )
             score, added = self._try(theta)
             gained = loss(centre) - loss(theta) if score.failed <= before.failed else -np.inf
-            if gained > 0.1 * promised:
-                moved = np.linalg.norm((theta - centre) / self.scale)
+            reach = float(np.clip(moved, 0.4 * reach, 1.5 * reach))
+            if serious := gained > 0.1 * promised:
                 centre = score.theta
-                bold = gained > 0.5 * promised and moved > 0.3 * reach
-                reach *= 1.5 if bold else 0.6 if moved < 0.1 * reach else 0.9
-            else:
-                reach *= 0.6
-            stale = 0 if self.best.beats(before, 0.01) else stale + (1 if added else 2)
+            stiffness *= 0.4 if gained > 0.5 * promised else 1.0 if serious else 1.5
+            stale += 2 if not added or moved < 1e-4 else 0.4 if serious and moved > 0.01 else 1
+            stale *= not self.best.beats(before, 0.01)
 
     def refine(self, passes: int, patience: int, reach: float = 0.05) -> None:
         """Lower the loss itself, until several rounds in a row have gained nothing."""
@@ -184,7 +187,7 @@ class CostSearch:
         score = misfit(theta)
         added = self._add(score)
         if score.failed > self.best.failed:
-            smaller = solvable_region(
+            smaller = invopt.solvable_region(
                 self.context, self.region, misfit.forward, score.decisions, self.scale
             )
             self.region = smaller or self.region

@@ -36,6 +36,9 @@ def starts(misfit: invopt.Misfit, scale: Floats) -> Iterator[Floats]:
     yield region.start
     if not costs.all():
         yield middle(region, scale)
+    if costs.any() and not costs.all() and not model.scale_is_free:
+        # Wide bounds can put their middle where the unknown costs drown the known ones.
+        yield region.project(np.where(costs, 0.0, theta), scale)
     unsigned = costs & (theta == 0)
     if unsigned.any():
         yield from (region.project(theta + sign * unsigned * scale / 4, scale) for sign in (1, -1))

@@ -13,7 +13,6 @@ from invopt_plugins.common.search.lack_of_fit import lacks_fit
 from invopt_plugins.common.search.pool import Pool
 from invopt_plugins.common.search.scanning import rarely_acting, scan
 from invopt_plugins.common.search.starts import convex_rows, starts
-from invopt_plugins.common.solvable import made_solvable
 
 
 class Search:
@@ -90,7 +89,9 @@ class Search:
     def solvable(self, theta: Floats) -> Score:
         """Score the point nearest to θ at which the forward problems have optima."""
         context, forward = self.context, self.misfit.forward
-        return self.misfit(made_solvable(context, context.region, forward, theta, self.scale)[0])
+        return self.misfit(
+            invopt.made_solvable(context, context.region, forward, theta, self.scale)[0]
+        )
 
     def _descend(self, score: Score, tolerance: float = 1e-8) -> Score:
         if self.jumps and self.left <= 0 and self.context.model.observed.has_duals:
