@@ -39,10 +39,10 @@ class Gradient:
         program, unknowns = task.model.program, task.model.unknowns
         if self.method == "multiplicative" and not np.isfinite(unknowns.lower).all():
             return invopt.Refusal("multiplicative steps need a lower bound on every unknown")
-        jumps = not program.quadratic or len(program.integer)
-        return invopt.Suits(
-            90 if jumps else 30, "decisions jump with the costs, so only their gaps give a slope"
-        )
+        # Where decisions jump, `newton` has to search, which only a small LP can afford.
+        large = not program.quadratic and program.n + program.m > 64
+        reason = "decisions jump with the costs, and a step needs only one forward solve"
+        return invopt.Suits(90 if large or len(program.integer) else 30, reason)
 
     def notes(self, context: invopt.Context) -> tuple[str, ...]:
         """Return what the user should know about the estimate."""

@@ -48,7 +48,12 @@ def test_gradient_steps_remove_most_of_the_error(draw, method):
 
 @pytest.mark.parametrize(
     ("draw", "learner"),
-    [(families.consumer, "newton"), (families.lp_costs, "gradient"), (families.lp_sides, "newton")],
+    [
+        (families.consumer, "newton"),
+        (families.knapsack, "gradient"),
+        (families.lp_costs, "newton"),
+        (families.lp_sides, "newton"),
+    ],
 )
 def test_a_stream_picks_its_learner_from_the_model(draw, learner):
     assert invopt.Stream(draw(0).model).plan["learner"] == learner

@@ -60,7 +60,10 @@ class Search:
             return best
         rng, region = np.random.default_rng(0), self.context.region
         centre = middle(region, self.scale)
-        for attempt in range(2 if self.benign or self.jumps else min(2 + len(centre), 8)):
+        # Unknowns in A give the most local minima.
+        rugged = self.context.model.program.unknowns_in("matrix").any()
+        attempts = 2 if self.benign or self.jumps else min(2 + len(centre), 8)
+        for attempt in range(attempts * (5 if rugged else 1)):
             if self.left < self.passes / 4 or misfit.is_zero(best):
                 break
             theta = region.project(
@@ -134,7 +137,9 @@ class Search:
         if self.benign:
             chosen = rarely_acting(misfit, best, self.scale) | ~self.costs
         else:
-            chosen = ~self.costs | program.quadratic
+            # Among other unknowns, an LP's cost may be stranded far out in a flat stretch.
+            mixed = self.costs.sum() < self.free.sum()
+            chosen = ~self.costs | (program.quadratic or mixed)
         for j in np.flatnonzero(chosen & self.free):
             if self.left <= 0 or (self.jumps and misfit.is_zero(best)):
                 break
