@@ -48,10 +48,10 @@ from .fitting.misfit import Pull as Pull
 from .fitting.misfit import Score as Score
 from .fitting.prediction import predict as predict
 from .fitting.region import Region as Region
-from .fitting.solvable import made_solvable as made_solvable
-from .fitting.solvable import solvable_region as solvable_region
 from .fitting.region import with_distance as with_distance
 from .fitting.simulation import simulate as simulate
+from .fitting.solvable import made_solvable as made_solvable
+from .fitting.solvable import solvable_region as solvable_region
 from .fitting.stream import Stream as Stream
 from .fitting.trace import Step as Step
 from .hookspecs import API_VERSION as API_VERSION
