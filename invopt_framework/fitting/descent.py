@@ -34,7 +34,7 @@ def descend(
     pull = misfit.pull
     lasso = (pull.centre, pull.lasso) if pull is not None and pull.lasso.any() else None
     damping, slow, last = _LEAST_DAMPING, 0, misfit.forward.passes + steps
-    model_of, walls = None, 0
+    model_of, walls, stretch = None, 0, 1.0
     for _ in range(steps):
         if misfit.forward.passes >= last:
             break
@@ -54,6 +54,13 @@ def descend(
             promised += weights @ (np.abs(score.theta - centre) - np.abs(theta - centre))
         if promised <= tolerance * score.value or (np.abs(step) <= 1e-13 * np.abs(theta)).all():
             break
+        if (
+            stretch > 1
+            and (far := misfit(region.project(score.theta + stretch * step, metric**-0.5))) < score
+        ):
+            gained, score = (score.value - far.value) / promised, far
+            stretch = 3.0 if gained > 2 else 1.0
+            continue
         if walls < _MOST_WALLS and (walled := _walled(misfit, score, step, region)):
             region, walls = walled, walls + 1
             continue
@@ -62,10 +69,12 @@ def descend(
         if trial is None:
             if damping >= 0.1 or promised <= 10 * tolerance * score.value:
                 break
-            damping = 0.1
+            damping, stretch = 0.1, 1.0
             continue
         damping = max(damping / 10, _LEAST_DAMPING) if share == 1 else damping
         slow = 0 if trial.beats(score, tolerance) else slow + (1 if share == 1 else 2)
+        # A gain beyond the promise means that the slope is fading, so the steps fall short.
+        stretch = 3.0 if share == 1 and score.value - trial.value > 1.08 * promised else 1.0
         score = trial
         if slow >= 2:
             break

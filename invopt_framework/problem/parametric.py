@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Literal
 
 import attrs
 import numpy as np
@@ -101,11 +102,15 @@ class ParametricProgram:
             return self.base + sum_at(terms.slot, weights * features[terms.feature], len(self.base))
         moving, scatter = self._moving
         fixed = sum_at(terms.slot, weights * (terms.feature == 0), len(self.base))
-        numbers = np.tile(self.base + fixed, (len(features), 1))
+        # Arithmetic on many short rows is several times faster with the columns contiguous.
+        order: Literal["C", "F"] = "F" if len(features) > len(self.base) else "C"
+        numbers = np.empty((len(features), len(self.base)), order=order)
+        numbers[:] = self.base + fixed
         return scatter.add(features[:, terms.feature[moving]] * weights[moving], numbers)
 
     def program(self, numbers: Floats) -> Program:
         """Return the program with these numbers. Matrices that never change are shared."""
+        numbers = np.ascontiguousarray(numbers)
         at, hessian, matrix = self.sections, self.hessian, self.matrix
         if self.varies("hessian"):
             hessian = Sparse(hessian.shape, hessian.rows, hessian.columns, numbers[at.hessian])

@@ -16,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from invopt_framework.arrays import Floats, Indices, Mask, Sparse, largest
+from invopt_framework.arrays import Floats, Mask, Sparse, largest
 from invopt_framework.solving.batches import Batch
 from invopt_framework.solving.program import Program
 
@@ -109,17 +109,18 @@ class ActiveSystem:
         """Eliminate x, which a diagonal Hessian allows, and solve for the few multipliers."""
         n, m = self.batch.n, self.batch.m
         held, on = self.held[:, :n], self.held[:, n:]
-        answer = np.empty(right.shape)
+        answer = np.empty_like(right)
         x = answer[:, :n]
         np.multiply(right[:, :n], np.where(held, 1.0, 1 / diagonal)[:, :, None], out=x)
         if m:
             rows = self.batch.matrix.dense * on[:, :, None]
             pull = rows * (~held / diagonal)[:, None, :]
-            schur = np.einsum("kin,kjn->kij", pull, rows, order="C")
+            schur = np.ascontiguousarray(np.einsum("kin,kjn->kij", pull, rows))
             curvature, sizes = self._scales()
             shift = np.where(on, sizes * sizes * (SHIFT / n) / curvature, 1.0)
             schur.reshape(len(right), -1)[:, :: m + 1] += shift
-            short = right[:, n:] - rows @ x
+            pulled = np.einsum("kin,knr->kir", rows, x) if right.shape[2] == 1 else rows @ x
+            short = right[:, n:] - pulled
             answer[:, n:] = short / schur if m == 1 else np.linalg.solve(schur, short)
             x += np.einsum("kin,kir->knr", pull, answer[:, n:])
         return answer
@@ -197,9 +198,10 @@ def try_active_sets(batch: Batch, active: ActiveSets) -> tuple[Floats, Floats, M
     the others: broken constraints join the set, and those that pull the wrong way leave it.
     """
     n, lower, upper, sizes = batch.n, batch.lower, batch.upper, batch.sizes
+    active = np.asfortranarray(active) if lower.flags.f_contiguous else active
     held = active != 0
     bounds = np.where(active > 0, lower, np.where(held, upper, 0.0))
-    right = bounds.copy()
+    right = bounds.copy(order="K")
     right[:, :n] -= batch.cost * ~held[:, :n]
     duals = ActiveSystem(batch, active).solve(right[:, :, None])[:, :, 0]
     x = np.where(held[:, :n], bounds[:, :n], duals[:, :n])
@@ -213,7 +215,7 @@ def try_active_sets(batch: Batch, active: ActiveSets) -> tuple[Floats, Floats, M
     low, high = activity < lower - margin, activity > upper + margin
     wrong = (force * active < -least) & (lower < upper)
     unsolved = np.where(held, np.abs(activity - bounds) > margin, np.abs(force) > least)
-    proven = ~_any(low | high | wrong | unsolved) & np.isfinite(least[:, 0])
+    proven = ~(low | high | wrong | unsolved).any(axis=1) & np.isfinite(least[:, 0])
     better = np.where(held, active * ~wrong, low.view(np.int8) - high.view(np.int8))
     return x, duals * held, proven, better
 
@@ -222,10 +224,3 @@ def _largest(array: Floats) -> Floats:
     """Return about the largest magnitude in each row, faster than `max` does for short rows."""
     size: Floats = np.sqrt(np.einsum("ij,ij->i", array, array))[:, None]
     return size if array.shape[1] <= DENSE_SIZE else np.abs(array).max(axis=1, keepdims=True)
-
-
-def _any(marks: Mask) -> Mask:
-    found = np.zeros(len(marks), bool)
-    rows: Indices = np.flatnonzero(marks) // marks.shape[1]
-    found[rows] = True
-    return found

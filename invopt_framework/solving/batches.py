@@ -38,7 +38,8 @@ class Stack:
         """The matrices as one array, whose first axis has length 1 if they are all alike."""
         if self.values is None:
             return self.pattern.dense[None]
-        dense = np.zeros((len(self.values), *self.pattern.shape))
+        shape = (len(self.values), *self.pattern.shape)
+        dense = np.zeros(shape, order="F" if self.values.flags.f_contiguous else "C")
         dense[:, self.pattern.rows, self.pattern.columns] = self.values
         return dense
 
@@ -46,16 +47,14 @@ class Stack:
         """Multiply each matrix by its own row of `vectors`."""
         pattern = self.pattern
         if self.values is None:
-            product: Floats = vectors @ pattern.T.operator
-            return product
-        products = self.values * vectors[:, pattern.columns]
-        return products @ _adder(pattern)
+            return _product(pattern.operator, vectors)
+        return _product(_adder(pattern), self.values * vectors[:, pattern.columns])
 
     @functools.cached_property
     def row_sizes(self) -> Floats:
         """The sum of the magnitudes in each row of each matrix, or 1 for a row of zeros."""
         values = self.pattern.values[None] if self.values is None else self.values
-        sizes: Floats = np.abs(values) @ _adder(self.pattern)
+        sizes = _product(_adder(self.pattern), np.abs(values))
         return np.where(sizes > 0, sizes, 1.0)
 
 
@@ -63,8 +62,14 @@ class Stack:
 def _adder(pattern: Sparse) -> Floats:
     """Return the matrix that adds a pattern's entries up by row."""
     count = len(pattern.rows)
-    adder = Sparse((count, pattern.shape[0]), np.arange(count), pattern.rows, np.ones(count))
+    adder = Sparse((pattern.shape[0], count), pattern.rows, np.arange(count), np.ones(count))
     return adder.operator  # type: ignore[no-any-return]
+
+
+def _product(matrix: Floats, vectors: Floats) -> Floats:
+    """Multiply a matrix by each row of `vectors`, leaving the result's columns contiguous."""
+    product: Floats = (matrix @ vectors.T).T
+    return product
 
 
 @attrs.frozen(eq=False)
@@ -120,4 +125,6 @@ class Batch:
     def sizes(self) -> Floats:
         """The stacked sizes of the constraints: 1 for a variable, and a row's magnitude."""
         rows = self.matrix.row_sizes
-        return np.concatenate((np.ones((len(rows), self.n)), rows), axis=1)
+        sizes = np.ones((len(rows), self.n + self.m), order="F")
+        sizes[:, self.n :] = rows
+        return sizes

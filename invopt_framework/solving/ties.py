@@ -42,13 +42,17 @@ def nearest(forward: Forward, decisions: Decisions) -> Floats:
     observed = model.observed
     if model.program.definite and not (observed.has_duals or len(model.program.integer)):
         return outputs
-    if len(outputs) == 1 and _is_plainly_unique(forward, decisions):
+    plain = _plainly_strong(forward, decisions) if len(outputs) == 1 else None
+    if plain is not None and plain[1]:
         return outputs
     x, y = decisions.x.copy(), decisions.y.copy()
     for rows in forward.chunks():
         residuals = forward.data.values[rows] - outputs[rows]
         residuals[residuals != residuals] = 0.0
-        strong, primal, dual = _suspects(forward, decisions, rows, residuals)
+        if plain is None:
+            strong, primal, dual = _suspects(forward, decisions, rows, residuals)
+        else:
+            strong, primal, dual = plain[0][None], decisions.solved, np.zeros(1, bool)
         for offset in np.flatnonzero(primal | dual):
             row = rows.start + offset
             program = model.program.at(forward.data.features[row], decisions.theta)
@@ -65,11 +69,12 @@ def nearest(forward: Forward, decisions: Decisions) -> Floats:
     return observed.values(x, y)
 
 
-def _is_plainly_unique(forward: Forward, decisions: Decisions) -> bool:
-    """Prove quickly, for a stream's single row, that no other decision is optimal."""
+def _plainly_strong(forward: Forward, decisions: Decisions) -> tuple[np.ndarray, bool] | None:
+    """For a stream's single row, return the constraints that every optimum meets, and whether
+    they leave only one. Return None where a multiplier is too small to be sure of."""
     program, duals = forward.model.program, decisions.duals[0]
     if len(program.integer) or forward.model.observed.has_duals or len(duals) > 200:
-        return False
+        return None
     moving = program.varies("hessian") or program.varies("matrix")
     now = program.at(forward.data.features[0], decisions.theta) if moving else program
     force = np.abs(duals)
@@ -77,8 +82,12 @@ def _is_plainly_unique(forward: Forward, decisions: Decisions) -> bool:
     size = largest(force)
     if program.quadratic:
         size += largest(np.abs(now.hessian.values)) * largest(np.abs(decisions.x[0]))
-    held = ((force > 1e-6 * size) | program.equal).tobytes()
-    return (_pins_down.__wrapped__ if moving else _pins_down)(now.hessian, now.matrix, held)
+    held = (force > 1e-6 * size) | program.equal
+    pins_down = _pins_down.__wrapped__ if moving else _pins_down
+    unique = pins_down(now.hessian, now.matrix, held.tobytes())
+    if not unique and np.count_nonzero((force > 1e-11 * size) & ~held):
+        return None
+    return decisions.active[0] * held, unique
 
 
 @functools.lru_cache(maxsize=1024)

@@ -106,7 +106,8 @@ class ConvexFit:
             reach = np.abs(slope) / self.scale
             floor = np.maximum(hessian.diagonal(), reach) * self.scale**2
             floor = np.maximum(floor, 1e-6 * floor.max() or 1.0) / self.scale**2
-            linear = reach * (hessian.diagonal() < 1e-9 * reach)
+            # A rough fit leaves such an unknown nearly alone, and does not hunt for its edge.
+            linear = reach * (hessian.diagonal() < 1e-9 * reach) * max(1.0, 2000 * tolerance)
             while True:
                 metric = hessian + np.diag(damping * floor + linear)
                 proposed = self.region.step(theta, metric, slope, lasso)

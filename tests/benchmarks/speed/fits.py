@@ -46,6 +46,11 @@ def iterates(settings, repeats, prices, bought):
         yield from ((seconds, name, r) for seconds, r in trail)
 
 
+def whole_run(fit, prices, bought):
+    fit(prices, bought, trail := peers.Trail())
+    return trail[-1]
+
+
 def run(given):
     family = paper_consumer(given.seed)
     model, data = family.model, family.data(30 if given.quick else 1000)
@@ -73,6 +78,19 @@ def run(given):
         settings = dict([*settings.items()][:2]) if given.quick else settings
         trail = sorted(iterates(settings, repeats, prices, bought), key=lambda step: step[0])
         losses = np.array([loss(r) for *_, r in trail])
+        if module == "scipy":
+            seconds, (_, r) = fastest(repeats, whole_run, settings["trf"], prices, bought)
+            ratio = seconds / ours
+            verdict = at_least(ratio, target) if target else ""
+            line(
+                name,
+                "its own stop",
+                "trf, the default",
+                1000 * seconds,
+                *accuracy(r),
+                ratio,
+                verdict,
+            )
         for margin in MARGINS:
             enough = (1 + margin) * losses.min()
             seconds, setting, r = trail[np.argmax(losses <= enough)]

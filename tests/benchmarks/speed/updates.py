@@ -93,13 +93,21 @@ def best_form(model, problems):
 
 
 def our_run(model, rows, rate):
-    """Return each update's time, its step, and the problem that it solved."""
-    invopt.Stream(model, learner="implicit", rate=rate).update(rows[0])  # Loads the modules.
-    stream = invopt.Stream(model, learner="implicit", rate=rate)
-    return [
-        ((row, model.unknowns.vector(stream.theta), rate / t**0.5), *timed(stream.update, row))
-        for t, row in enumerate(rows, 1)
-    ]
+    """Return each update's problem, its median time over three runs, and its step."""
+    runs = []
+    for _ in range(3):
+        stream = invopt.Stream(model, learner="implicit", rate=rate)
+        runs.append(
+            [
+                (
+                    (row, model.unknowns.vector(stream.theta), rate / t**0.5),
+                    *timed(stream.update, row),
+                )
+                for t, row in enumerate(rows, 1)
+            ]
+        )
+    # A whole run of ours is so short that one hiccup of the machine would decide it.
+    return [sorted(same, key=lambda update: update[1])[1] for same in zip(*runs, strict=True)]
 
 
 def run(given):
