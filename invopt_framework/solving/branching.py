@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from invopt_framework.arrays import Floats, Mask, cached
+from invopt_framework.arrays import DENSE_CELLS, Floats, Mask, cached, sum_at
 from invopt_framework.solving.checks import fault
 from invopt_framework.solving.program import Program, Solution
 from invopt_framework.solving.tightening import tightened
@@ -53,6 +53,24 @@ class Search:
     def opened(self) -> Opened:
         """The solver of the nodes."""
         return self.open_on(self.relaxation)
+
+    @cached
+    def compliance(self) -> Floats | None:
+        """For each pair, a w such that moving its first member by d costs at least d² / w.
+
+        With a diagonal Hessian h and the member's row a, w is 2 Σ a² / h. It is infinite where
+        the row has a variable with no curvature. It is None for other Hessians, and large programs.
+        """
+        hessian, matrix = self.relaxation.hessian, self.relaxation.matrix
+        if (
+            np.count_nonzero(hessian.rows != hessian.columns)
+            or math.prod(matrix.shape) > DENSE_CELLS
+        ):
+            return None
+        diagonal = sum_at(hessian.rows, hessian.values, matrix.shape[1])
+        give = 2 / np.maximum(diagonal, 1e-150)
+        compliance: Floats = np.concatenate((give, matrix.dense**2 @ give))[self.first]
+        return compliance * (1 + 1e-6)
 
     def confirm(self, claimed: Solution, guess: Mask | None) -> Solution | None:
         """Check a solver's own search, by fixing its pattern and solving again.
@@ -101,6 +119,11 @@ class Search:
                 bound = self.relaxation.objective(solution.x)
                 if bound < self.cutoff:
                     children = self._branch(solution.x, bound, bounds)
+                if children and guess is not None:
+                    self._try(self._fixed(guess))
+                    guess = None
+                    if self.compliance is not None:
+                        children = self._branch(solution.x, bound, bounds)
             elif solution.status != "infeasible":
                 children = self._branch_blindly(bounds)
                 if not children and solution.status == "unbounded":
@@ -176,9 +199,18 @@ class Search:
             broken = np.minimum(first, second) > _ZERO
             if np.count_nonzero(broken):
                 free = lower < upper
-                score = first * second * (broken & free[self.first] & free[self.second])
+                free = free[self.first] & free[self.second]
+                score = first * second * (broken & free)
                 pair = int(score.argmax())
                 if score[pair] > 0:
+                    if self.best is not None and self.compliance is not None:
+                        # Some first members are so far from their bounds that reaching them cannot pay.
+                        far = free & (first * first > (self.cutoff - bound) * self.compliance)
+                        upper, held = upper.copy(), self.second[far]
+                        upper[held] = lower[held]
+                        bounds = (lower, upper)
+                        if np.count_nonzero(far & broken):
+                            return [bounds]
                     return self._split_pair(bounds, pair, first[pair] <= second[pair])
         integer = self.program.integer
         if not len(integer) or (lower[integer] == upper[integer]).all():

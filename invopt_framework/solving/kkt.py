@@ -93,6 +93,7 @@ class Kkt:
         self.entries = entries.finished()
         self.measured_group, self.measured_size = self.group[self.measured], size[self.measured]
         self.no_hessian = Sparse((p + count, p + count))
+        self._last: tuple[bytes | None, Sparse, Sparse] = None, self.no_hessian, self.no_hessian
 
         paired = np.concatenate((plain[:n], ~program.equal[self.constraint]))
         self.floor = np.concatenate((unknowns.lower, np.where(paired, 0, -np.inf), np.zeros(count)))
@@ -160,7 +161,14 @@ class Kkt:
 
         count, width = self.shape
         values = numbers[entries.source] * entries.sign
-        matrix = Sparse(self.shape, entries.rows, entries.columns, values)
+        key, matrix, curved = self._last
+        # Signals often leave the matrices alone, and then what they have cached is kept too.
+        if key != (key := values.tobytes()):
+            matrix = Sparse(self.shape, entries.rows, entries.columns, values)
+            squares = values[self.curved]
+            if squares.tobytes() != curved.values.tobytes():
+                curved = Sparse((width, width), *self.gap_cells, squares)
+            self._last = key, matrix, curved
         sides = numbers[entries.side_source] * entries.side_sign
         lower = self.floor + sum_at(entries.side_place, sides, width + count)
         upper = np.concatenate((self.ceiling, lower[width:] + self.headroom))
@@ -172,9 +180,7 @@ class Kkt:
             shift = sum_at(self.anchored - (width - count), anchor, count)
             cost -= shift @ matrix.operator
             constant = float(shift @ right)
-        gap = Quadratic(
-            Sparse((width, width), *self.gap_cells, values[self.curved]), cost, constant
-        )
+        gap = Quadratic(curved, cost, constant)
 
         outputs = self.outputs
         if len(self.dual_rows):

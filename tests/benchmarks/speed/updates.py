@@ -117,7 +117,8 @@ def run(given):
     for name, make in FAMILIES.items():
         family = make(given.seed)
         rate = 2 if name == "transshipment" else 5
-        updates = our_run(family.model, rows_of(family.data(count)), rate)
+        rows = rows_of(family.data(count))
+        updates = our_run(family.model, rows, rate)
         overall = 1000 * statistics.mean(seconds for _, seconds, _ in updates)
         size = 1 if given.quick else SAMPLES[name]
         problems, seconds, steps = zip(*updates[count // size // 2 :: count // size], strict=True)
@@ -126,7 +127,12 @@ def run(given):
             line(name, *ours, "not installed", *[""] * 4)
             continue
         total, form, objectives = best_form(family.model, problems)
-        ratio = ratios[name] = total / sum(seconds)
+        # The machine's speed drifts, so we are timed both before and after SCIP.
+        again = [update[1] for update in our_run(family.model, rows, rate)]
+        later = again[count // size // 2 :: count // size]
+        means = (statistics.mean(again), statistics.mean([*seconds, *later]))
+        ours = ((overall + 1000 * means[0]) / 2, size, 1000 * means[1])
+        ratio = ratios[name] = total / size / means[1]
         found = np.array([step.objective for step in steps])
         worst = np.max(np.abs(found - objectives) / np.maximum(1, found))
         agreed = worst <= AGREEMENT and all(step.status == "optimal" for *_, step in updates)
