@@ -73,9 +73,14 @@ def descend(
             continue
         damping = max(damping / 10, _LEAST_DAMPING) if share == 1 else damping
         slow = 0 if trial.beats(score, tolerance) else slow + (1 if share == 1 else 2)
+        kept = (score.value - trial.value) / promised if share == 1 else 0.0
         # A gain beyond the promise means that the slope is fading, so the steps fall short.
-        stretch = 3.0 if share == 1 and score.value - trial.value > 1.08 * promised else 1.0
+        stretch = 3.0 if kept > 1.08 else 1.0
         score = trial
+        # A gain just as promised confirms the local model, whose minimum this is.
+        confirmed = abs(kept - 1) < 0.05 and promised < 1e-3 * score.value and damping < 1e-6
+        if confirmed and 10 * (kept - 1) ** 2 * promised < tolerance * score.value:
+            break
         if slow >= 2:
             break
     return score

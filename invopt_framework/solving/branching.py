@@ -204,7 +204,7 @@ class Search:
                 pair = int(score.argmax())
                 if score[pair] > 0:
                     if self.best is not None and self.compliance is not None:
-                        # Some first members are so far from their bounds that reaching them cannot pay.
+                        # For these first members, reaching the bound would cost too much.
                         far = free & (first * first > (self.cutoff - bound) * self.compliance)
                         upper, held = upper.copy(), self.second[far]
                         upper[held] = lower[held]

@@ -24,9 +24,15 @@ FITS = {
 LOSSES = ("squared", "absolute", "robust", "fenchel-young", "suboptimality", "kkt-residual")
 
 
+def _cell(cell):
+    if not isinstance(cell, float):
+        return cell
+    return "" if np.isnan(cell) else f"{round(cell, 6):.3g}"
+
+
 def table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else c for c in row) + " |")
+        print("| " + " | ".join(_cell(cell) for cell in row) + " |")
     print(flush=True)
 
 
