@@ -51,6 +51,8 @@ class Cells:
         free = np.array(self._extremes(ends, data=False))[
             np.arange(len(ends)), [j for j, _ in ends]
         ]
+        if not self.model.observed.plain or self.misfit.missing is not None:
+            self._reopen(ends, steps, free)
         closed = np.abs(steps - free) > 1e-7
         values = np.where(np.abs(steps) >= _FAR / 2, np.copysign(np.inf, steps), steps)
         closed &= np.isfinite(values)
@@ -70,6 +72,19 @@ class Cells:
                 low, high, bool(closed[down]), bool(closed[up]), flat, loose, partners
             )
         return extents
+
+    def _reopen(self, ends: list[tuple[int, int]], steps: Floats, free: Floats) -> None:
+        """Move out each end beyond which the fit is as good, as far as the passes allow.
+
+        A wall takes the best fit's hidden variables for true, though others may look the same.
+        """
+        closed = np.flatnonzero(np.abs(steps - free) > 1e-7)
+        for place in closed[: max(self.evidence.left, 0)]:
+            j, theta = ends[place][0], self.theta.copy()
+            theta[j] += free[place] * self.scale[j] * (1 - _INSIDE)
+            fits = self.evidence.region.contains(theta)
+            if fits and self.evidence.rise(self.misfit(theta)) <= self.limit:
+                steps[place] = free[place]
 
     def _may_act(self, j: int) -> bool:
         """Say whether the unknown is the cost of any variable that is ever free to move."""

@@ -111,3 +111,19 @@ def test_a_stream_has_no_interval():
 @pytest.mark.parametrize("draw", [families.consumer, families.qp_sides, families.lp_costs])
 def test_the_intervals_hold_the_truth(draw):
     assert np.mean([held for _, held in coverage.trials(draw, range(6))]) >= 0.88
+
+
+def test_the_cost_of_a_hidden_variable_that_touches_nothing_is_undetermined():
+    model = invopt.make_model(
+        "lp",
+        variables=["seen", "hidden"],
+        c=["a + p", "b + q"],
+        lower=0,
+        upper=1,
+        observed=["seen"],
+        unknowns=dict.fromkeys("ab", (-3, 3)),
+    )
+    p, q = np.random.default_rng(0).normal(size=(2, 40))
+    found = invopt.fit(model, {"p": p, "q": q, "seen": 1.0 * (p < -0.5)}).identification
+    assert (found["b"].verdict, *ends(found["b"])) == ("undetermined", -3, 3)
+    assert found["a"].low <= 0.5 <= found["a"].high
