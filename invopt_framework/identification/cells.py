@@ -78,13 +78,15 @@ class Cells:
 
         A wall takes the best fit's hidden variables for true, though others may look the same.
         """
-        closed = np.flatnonzero(np.abs(steps - free) > 1e-7)
-        for place in closed[: max(self.evidence.left, 0)]:
+        for place in np.flatnonzero(np.abs(steps - free) > 1e-7):
             j, theta = ends[place][0], self.theta.copy()
-            theta[j] += free[place] * self.scale[j] * (1 - _INSIDE)
-            fits = self.evidence.region.contains(theta)
-            if fits and self.evidence.rise(self.misfit(theta)) <= self.limit:
-                steps[place] = free[place]
+            ladder = steps[place] + (free[place] - steps[place]) * np.array([0.002, 0.03, 0.2, 1])
+            for rung, further in zip(ladder, [*ladder[1:], free[place]], strict=True):
+                theta[j] = self.theta[j] + rung * self.scale[j] * (1 - _INSIDE)
+                allowed = self.evidence.left > 0 and self.evidence.region.contains(theta)
+                if not allowed or self.evidence.rise(self.misfit(theta)) > self.limit:
+                    break
+                steps[place] = further
 
     def _may_act(self, j: int) -> bool:
         """Say whether the unknown is the cost of any variable that is ever free to move."""

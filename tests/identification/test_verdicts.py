@@ -127,3 +127,17 @@ def test_the_cost_of_a_hidden_variable_that_touches_nothing_is_undetermined():
     found = invopt.fit(model, {"p": p, "q": q, "seen": 1.0 * (p < -0.5)}).identification
     assert (found["b"].verdict, *ends(found["b"])) == ("undetermined", -3, 3)
     assert found["a"].low <= 0.5 <= found["a"].high
+
+
+def test_a_hidden_variable_may_change_unseen_long_before_it_crowds_out_another():
+    # `hidden` is made once b + q < 0, but takes the room of `seen` only when b + q < p - 1.
+    keys = {"variables": ["seen", "hidden"], "c": ["p - 1", "b + q"], "A": [[1, 1]], "b": [1.5]}
+    model = invopt.make_model(
+        "lp", relations="<=", lower=0, upper=1, observed=["seen"], unknowns={"b": (-9, 30)}, **keys
+    )
+    rng = np.random.default_rng(0)
+    signals = {"p": rng.choice([-3.0, 3.0], 40), "q": rng.uniform(-0.5, 0.5, 40)}
+    seen = invopt.predict(model, signals, {"b": -2})["seen"]
+    found = invopt.fit(model, signals | {"seen": seen}).identification["b"]
+    assert found.verdict == "bounded-below"
+    assert -9 < found.low <= -3.4
