@@ -79,14 +79,22 @@ class Cells:
         A wall takes the best fit's hidden variables for true, though others may look the same.
         """
         for place in np.flatnonzero(np.abs(steps - free) > 1e-7):
-            j, theta = ends[place][0], self.theta.copy()
-            ladder = steps[place] + (free[place] - steps[place]) * np.array([0.002, 0.03, 0.2, 1])
-            for rung, further in zip(ladder, [*ladder[1:], free[place]], strict=True):
-                theta[j] = self.theta[j] + rung * self.scale[j] * (1 - _INSIDE)
-                allowed = self.evidence.left > 0 and self.evidence.region.contains(theta)
-                if not allowed or self.evidence.rise(self.misfit(theta)) > self.limit:
-                    break
-                steps[place] = further
+            j, outside = ends[place][0], free[place]
+            inside = steps[place] + 0.002 * (outside - steps[place])
+            if not self._fits_alone(j, inside):
+                continue
+            for _ in range(0 if self._fits_alone(j, outside * (1 - _INSIDE)) else 8):
+                if self.evidence.left > 0:
+                    between = (inside + outside) / 2
+                    fits = self._fits_alone(j, between)
+                    inside, outside = (between, outside) if fits else (inside, between)
+            steps[place] = outside
+
+    def _fits_alone(self, j: int, step: float) -> bool:
+        theta = self.theta.copy()
+        theta[j] += step * self.scale[j]
+        allowed = self.evidence.left > 0 and self.evidence.region.contains(theta)
+        return allowed and self.evidence.rise(self.misfit(theta)) <= self.limit
 
     def _may_act(self, j: int) -> bool:
         """Say whether the unknown is the cost of any variable that is ever free to move."""
