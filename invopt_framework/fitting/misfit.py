@@ -155,6 +155,15 @@ class Misfit:
             cells = np.broadcast_to(cells, score.residuals.shape)
         return cells if self.missing is None else cells * ~self.missing
 
+    def often_acting(self, score: Score, scale: Floats) -> Mask:
+        """Mark the unknowns that, moved by their `scale`, move a good share of the rows."""
+        acting = np.zeros(len(scale))
+        if has_slopes(self.context.model):
+            for _, jacobian in jacobians(self.forward, score.decisions):
+                effect = np.einsum("ijk,ijk->ik", jacobian, jacobian) * scale**2
+                acting += (effect > 1e-18 * self.size).sum(axis=0)
+        return acting >= 0.3 * len(self.data)
+
     def linearised(self, score: Score, columns: Mask | None = None) -> tuple[Floats, Floats]:
         """Return the Gauss-Newton Hessian and the gradient of the value, without any lasso.
 

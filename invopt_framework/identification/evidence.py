@@ -11,7 +11,6 @@ from invopt_framework.arrays import Floats, Mask
 from invopt_framework.fitting.descent import descend
 from invopt_framework.fitting.misfit import Misfit, Score
 from invopt_framework.fitting.region import Region
-from invopt_framework.solving.sensitivity import has_slopes, jacobians
 
 GUARD = 2.5
 """Where a fit has picked the best of many dips or cells, the threshold is this much higher."""
@@ -130,12 +129,7 @@ class Evidence:
     @functools.cached_property
     def often_acting(self) -> Mask:
         """Marks the unknowns that move the predictions of a good share of the rows."""
-        misfit, acting = self.misfit, np.zeros(len(self.scale))
-        if has_slopes(misfit.context.model):
-            for _, jacobian in jacobians(misfit.forward, self.best.decisions):
-                effect = np.einsum("ijk,ijk->ik", jacobian, jacobian) * self.scale**2
-                acting += (effect > 1e-18 * misfit.size).sum(axis=0)
-        return acting >= 0.3 * len(misfit.data)
+        return self.misfit.often_acting(self.best, self.scale)
 
 
 def _variances(misfit: Misfit, score: Score, seen: Mask) -> Floats:

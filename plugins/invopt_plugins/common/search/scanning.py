@@ -5,18 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 import invopt_framework as invopt
-from invopt_framework import Floats, Mask, Score
+from invopt_framework import Floats, Score
 
-_RARE = 0.3
 _CLEARANCE = 0.25
-
-
-def rarely_acting(misfit: invopt.Misfit, score: Score, scale: Floats) -> Mask:
-    """Mark the unknowns that move the predictions of few rows, or of none."""
-    acting, least = np.zeros(len(scale)), 1e-9 * misfit.size**0.5
-    for _, jacobian in invopt.jacobians(misfit.forward, score.decisions):
-        acting += (np.einsum("ijk,ijk->ik", jacobian, jacobian) * scale**2 > least**2).sum(axis=0)
-    return acting < _RARE * len(misfit.data)
 
 
 def scan(misfit: invopt.Misfit, best: Score, j: int, scale: Floats, thorough: bool) -> Score:

@@ -11,7 +11,7 @@ from invopt_plugins.common.scales import middle, objective_only
 from invopt_plugins.common.search.costs import CostSearch
 from invopt_plugins.common.search.lack_of_fit import lacks_fit
 from invopt_plugins.common.search.pool import Pool
-from invopt_plugins.common.search.scanning import rarely_acting, scan
+from invopt_plugins.common.search.scanning import scan
 from invopt_plugins.common.search.starts import convex_rows, starts
 
 
@@ -135,7 +135,7 @@ class Search:
     def _scans(self, best: Score) -> Score:
         misfit, program = self.misfit, self.context.model.program
         if self.benign:
-            chosen = rarely_acting(misfit, best, self.scale) | ~self.costs
+            chosen = ~misfit.often_acting(best, self.scale) | ~self.costs
         else:
             # Among other unknowns, an LP's cost may be stranded far out in a flat stretch.
             mixed = self.costs.sum() < self.free.sum()
