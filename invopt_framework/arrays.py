@@ -128,10 +128,17 @@ class Sparse:
         product: Floats = self.operator.dot(other)
         return product
 
-    def scaled(self, by: float | Floats) -> Sparse:
-        """Multiply by a number, or each row by its own."""
-        factor = by[self.rows] if isinstance(by, np.ndarray) else by
-        return Sparse(self.shape, self.rows, self.columns, self.values * factor)
+    @cached
+    def main_diagonal(self) -> Floats:
+        """The diagonal of a square matrix."""
+        return sum_at(self.rows, self.values * (self.rows == self.columns), self.shape[0])
+
+    def scaled(self, by: float | Floats, columns: Floats | None = None) -> Sparse:
+        """Multiply by a number or each row by its own, and each column by its own if given."""
+        values = self.values * (by[self.rows] if isinstance(by, np.ndarray) else by)
+        if columns is not None:
+            values *= columns[self.columns]
+        return Sparse(self.shape, self.rows, self.columns, values)
 
     def take(self, rows: Indices | Sequence[int]) -> Sparse:
         """Return the given rows, which must be distinct, in the given order."""

@@ -111,9 +111,23 @@ class Misfit:
         """A relative gain in the value that is far below what the noise can tell apart."""
         return min(0.05 / self.data.values.size, 1e-5)
 
+    @functools.cached_property
+    def resolution(self) -> Floats:
+        """For each column, the mean squared residual that rounding alone may leave.
+
+        It follows the column's spread, and its distance from zero only at the last digits.
+        """
+        seen = ~np.isnan(self.data.values)
+        values, counts = np.where(seen, self.data.values, 0.0), np.maximum(seen.sum(axis=0), 1)
+        squares = np.einsum("ij,ij->j", values, values) / counts
+        spread = (((values - values.sum(axis=0) / counts) * seen) ** 2).sum(axis=0) / counts
+        resolution: Floats = 1e-18 * spread + 1e-24 * squares + 1e-26 * squares.sum()
+        return resolution
+
     def is_zero(self, score: Score) -> bool:
         """Say whether every row is fitted exactly, up to rounding."""
-        return not score.failed and self._mean_square(score.residuals) <= 1e-18 * self.size
+        squares = np.einsum("i,ij,ij->j", self.shares, score.residuals, score.residuals)
+        return not score.failed and bool((squares <= self.resolution).all())
 
     def _mean_square(self, cells: Floats) -> float:
         columns = np.einsum("i,ij,ij->j", self.shares, cells, cells)

@@ -50,7 +50,7 @@ class Evidence:
         if spare < 1:
             return None
         rows = len(misfit.data)
-        evidence.noise = max(rows * best.value / spare, 1e-16 * misfit.size)
+        evidence.noise = max(rows * best.value / spare, _rounding(misfit).sum())
         evidence.threshold = _student(spare) ** 2
         return evidence
 
@@ -139,7 +139,12 @@ def _variances(misfit: Misfit, score: Score, seen: Mask) -> Floats:
 
 
 def _noisy(misfit: Misfit, score: Score, seen: Mask) -> Mask:
-    return _variances(misfit, score, seen) > 1e-16 * misfit.size
+    return _variances(misfit, score, seen) > _rounding(misfit)
+
+
+def _rounding(misfit: Misfit) -> Floats:
+    """Return the variance in each weighted column below which there is no noise to speak of."""
+    return 100 * misfit.resolution * (1.0 if misfit.weights is None else misfit.weights)
 
 
 def _precisions(misfit: Misfit, score: Score, seen: Mask) -> Floats | None:

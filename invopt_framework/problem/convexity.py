@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from invopt_framework.arrays import Sparse, sum_at
+from invopt_framework.arrays import Sparse
 
 TOLERANCE = 1e-9
 _DENSE_SIZE = 1000
@@ -13,8 +13,7 @@ def curvature(hessian: Sparse) -> int:
 
     The matrix is scaled to a unit diagonal, so the answer does not depend on the variables' units.
     """
-    on = hessian.rows == hessian.columns
-    diagonal = sum_at(hessian.rows[on], hessian.values[on], hessian.shape[0])
+    on, diagonal = hessian.rows == hessian.columns, hessian.main_diagonal
     coupled = np.unique(hessian.rows[~on & (hessian.values != 0)])
     if (diagonal < -1e-14 * np.abs(diagonal).max()).any() or (diagonal[coupled] <= 0).any():
         return -1

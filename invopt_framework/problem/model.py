@@ -108,6 +108,20 @@ class Model:
         fixed = self.observed.has_duals or program.base[objective].any() or elsewhere[held].any()
         return len(held) > 0 and not fixed
 
+    def in_units(self, units: Floats, objective: float) -> Model:
+        """Return the same model with its variables, rows and objective measured in these units.
+
+        The unknowns and the observed columns keep their own.
+        """
+        observed, n = self.observed, self.program.n
+        primal = observed.primal.scaled(1.0, units[:n])
+        dual = observed.dual.scaled(objective, 1 / units[n:])
+        return attrs.evolve(
+            self,
+            program=self.program.in_units(units, objective),
+            observed=attrs.evolve(observed, primal=primal, dual=dual),
+        )
+
     def observations(
         self,
         signals: Floats,

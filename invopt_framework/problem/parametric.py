@@ -141,6 +141,26 @@ class ParametricProgram:
             terms=attrs.evolve(self.terms, slot=slots[self.terms.slot]),
         )
 
+    def in_units(self, units: Floats, objective: float) -> ParametricProgram:
+        """Return the program with its variables, rows and objective measured in these units."""
+        hessian, matrix, columns = self.hessian, self.matrix, units[: self.n]
+        curving = columns[hessian.rows] * columns[hessian.columns] / objective
+        linking = columns[matrix.columns] / units[self.n + matrix.rows]
+        factors = np.concatenate((columns / objective, curving, linking, 1 / units, 1 / units))
+        return attrs.evolve(
+            self,
+            constant=self.constant / objective,
+            hessian=attrs.evolve(hessian, values=hessian.values * curving),
+            matrix=attrs.evolve(matrix, values=matrix.values * linking),
+            base=self.base * factors,
+            terms=attrs.evolve(self.terms, weight=self.terms.weight * factors[self.terms.slot]),
+        )
+
+    def typical(self, features: Floats, theta: Floats) -> Program:
+        """Return a program whose numbers have their mean sizes over some of the rows."""
+        numbers = self.numbers(features[:: len(features) // _TYPICAL_ROWS + 1], theta)
+        return self.program(np.copysign(np.abs(numbers).mean(axis=0), numbers.sum(axis=0)))
+
     def varies(self, section: str) -> bool:
         """Say whether a signal or an unknown stands in a section."""
         return section in self._varying
@@ -183,3 +203,4 @@ class ParametricProgram:
 
 
 _ONE = np.ones(1)
+_TYPICAL_ROWS = 64

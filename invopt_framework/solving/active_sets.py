@@ -30,6 +30,9 @@ SHIFT = 1e-13
 
 TOLERANCE = 1e-9
 
+_FEASIBILITY = 1e-11
+"""A constraint that is broken by more, relative to the decision, must join the active set."""
+
 
 def is_vectorised(n: int, m: int, separable: bool) -> bool:
     """Say whether the systems of many rows are solved in one go."""
@@ -206,12 +209,14 @@ def try_active_sets(batch: Batch, active: ActiveSets) -> tuple[Floats, Floats, M
     duals = ActiveSystem(batch, active).solve(right[:, :, None])[:, :, 0]
     x = np.where(held[:, :n], bounds[:, :n], duals[:, :n])
     bent = batch.hessian.times(x)
-    duals[:, :n] = bent + batch.cost - batch.matrix.T.times(duals[:, n:])
+    priced = batch.matrix.T.times(duals[:, n:])
+    duals[:, :n] = bent + batch.cost - priced
 
     activity = batch.activity(x)
-    margin = TOLERANCE * _largest(x) * sizes
+    margin = _FEASIBILITY * _largest(x) * sizes
     force = duals * sizes
-    least = TOLERANCE * _largest(np.abs(bent) + np.abs(batch.cost))
+    # The costs are left out, so that a penalty on an idle variable does not loosen the test.
+    least = TOLERANCE * _largest(np.abs(bent) + np.abs(priced))
     low, high = activity < lower - margin, activity > upper + margin
     wrong = (force * active < -least) & (lower < upper)
     unsolved = np.where(held, np.abs(activity - bounds) > margin, np.abs(force) > least)

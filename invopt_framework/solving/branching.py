@@ -10,49 +10,44 @@ import heapq
 import itertools
 import math
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from invopt_framework.arrays import DENSE_CELLS, Floats, Mask, cached, sum_at
-from invopt_framework.solving.checks import fault
+from invopt_framework.arrays import DENSE_CELLS, Floats, Mask, cached
+from invopt_framework.solving.checks import EXACT, fault
 from invopt_framework.solving.program import Program, Solution
+from invopt_framework.solving.sessions import Sessions
 from invopt_framework.solving.tightening import tightened
-
-if TYPE_CHECKING:
-    from invopt_framework.solving.solver import Opened
 
 GAP = 1e-9
 """A node is pruned when it cannot improve the incumbent by this fraction."""
 
 _SOLVER_GAP = 1e-6
 _ZERO = 1e-9
+_ROUNDING = 1e-14
+"""The share of the objective's constant that cancellation leaves uncertain in its value."""
+
+_ENDLESS_NODES = 5_000
+"""A search that splits ranges with no end this often may never finish, and gives up."""
 
 _Bounds: TypeAlias = tuple[Floats, Floats]
 
 
 class Search:
-    """One search for the global minimum of a program."""
+    """One search for the global minimum of an equilibrated program with whole integer bounds."""
 
-    def __init__(
-        self, program: Program, open_on: Callable[[Program], Opened], deadline: float
-    ) -> None:
-        self.program, self.open_on, self.deadline = program, open_on, deadline
+    def __init__(self, program: Program, sessions: Sessions, deadline: float) -> None:
+        self.program, self.sessions, self.deadline = program, sessions, deadline
         self.best: Floats | None = None
         self.value = self.cutoff = math.inf
-        self.nodes = 0
+        self.nodes = self.endless_nodes = 0
         self.first, self.second = program.pairs.T
 
     @cached
     def relaxation(self) -> Program:
         """The convex program that every node shares."""
         return tightened(self.program)
-
-    @cached
-    def opened(self) -> Opened:
-        """The solver of the nodes."""
-        return self.open_on(self.relaxation)
 
     @cached
     def compliance(self) -> Floats | None:
@@ -67,8 +62,7 @@ class Search:
             or math.prod(matrix.shape) > DENSE_CELLS
         ):
             return None
-        diagonal = sum_at(hessian.rows, hessian.values, matrix.shape[1])
-        give = 2 / np.maximum(diagonal, 1e-150)
+        give = 2 / np.maximum(hessian.main_diagonal, 1e-150)
         compliance: Floats = np.concatenate((give, matrix.dense**2 @ give))[self.first]
         return compliance * (1 + 1e-6)
 
@@ -79,9 +73,11 @@ class Search:
         """
         program = self.program
         if claimed.x is not None:
+            if claimed.x.shape != program.cost.shape or not np.isfinite(claimed.x).all():
+                return None
             rounded = np.round(claimed.x)
             if len(program.integer) == program.n and not (
-                len(self.first) or fault(program, Solution("time-limit", rounded))
+                len(self.first) or fault(program, Solution("time-limit", rounded), EXACT)
             ):
                 self._accept(rounded + 0.0)
             else:
@@ -98,18 +94,24 @@ class Search:
             if abs(self.value - bound) <= _SOLVER_GAP * abs(self.value) + 1e-9 * abs(
                 program.constant
             ):
-                return Solution("optimal", self.best, bound=min(bound, self.value))
+                return Solution("optimal", self.best, bound=min(bound, self.proven))
         if claimed.status in ("infeasible", "unbounded") and not len(program.pairs):
             return claimed if guess is None else None
         return None
 
     def run(self, guess: Mask | None) -> Solution:
         """Dive into the better child, and take up the lowest open bound after each dive."""
+        at = self.program.integer
+        if len(at) and (self.program.lower[at] > self.program.upper[at]).any():
+            return Solution("infeasible")
         order = itertools.count()
         waiting: list[tuple[float, int, _Bounds]] = []
         unresolved, message = math.inf, ""
         node: tuple[float, _Bounds] | None = (-math.inf, (self.program.lower, self.program.upper))
         while node is not None:
+            if self.endless_nodes > _ENDLESS_NODES:
+                why = "the search over integers does not end; give the integer variables bounds"
+                return Solution("failed", self.best, message=why)
             bound, bounds = node
             solution = self._solve(bounds, self.deadline if self.nodes else math.inf)
             children: list[_Bounds] = []
@@ -145,7 +147,12 @@ class Search:
             return Solution("failed", self.best, bound=unresolved, message=message)
         if self.best is None:
             return Solution("infeasible")
-        return Solution("optimal", self.best, bound=self.value)
+        return Solution("optimal", self.best, bound=self.proven)
+
+    @property
+    def proven(self) -> float:
+        """The incumbent's value, less what rounding leaves uncertain in it."""
+        return self.value - _ROUNDING * abs(self.program.constant)
 
     def _solve(self, bounds: _Bounds, deadline: float = math.inf) -> Solution:
         left = deadline - time.monotonic()
@@ -153,21 +160,24 @@ class Search:
             return Solution("time-limit")
         self.nodes += 1
         node = self.relaxation.within(*bounds)
-        solution = self.opened.convex(node, left, None, confirm=False)
+        solution = self.sessions.convex(node, left, None, confirm=False)
         if solution.status == "infeasible" and self.best is None:
             # A warm solver can miss a node that is one point, and it may be the only one there is.
-            self.opened.sessions.clear()
-            return self.opened.convex(node, left, None)
+            self.sessions.open.clear()
+            return self.sessions.convex(node, left, None)
         return solution
 
     def _stopped(self, bound: float) -> Solution:
         return Solution("time-limit", self.best, bound=min(bound, self.value))
 
     def _accept(self, x: Floats) -> None:
+        if len(integer := self.program.integer):
+            x = x.copy()
+            x[integer] = np.round(x[integer]) + 0.0
         value = self.program.objective(x)
         if value < self.value:
             self.best, self.value = x, value
-            self.cutoff = value - GAP * abs(value) - 1e-14 * abs(self.program.constant)
+            self.cutoff = self.proven - GAP * abs(value)
 
     def _try(self, bounds: _Bounds) -> None:
         x = self._solve(bounds).x
@@ -188,7 +198,8 @@ class Search:
         lower, upper = program.lower.copy(), program.upper.copy()
         held = np.where(pattern[:count], self.first, self.second)
         upper[held] = lower[held]
-        lower[program.integer] = upper[program.integer] = pattern[count:]
+        if len(at := program.integer):
+            lower[at] = upper[at] = np.clip(pattern[count:], lower[at], upper[at])
         return lower, upper
 
     def _branch(self, x: Floats, bound: float, bounds: _Bounds) -> list[_Bounds]:
@@ -270,7 +281,8 @@ class Search:
 
     def _split_integer(self, bounds: _Bounds, j: int, value: float, liked: float) -> list[_Bounds]:
         lower, upper = bounds
-        cut = min(max(math.floor(value + _ZERO), np.floor(lower[j])), np.ceil(upper[j]) - 1)
+        self.endless_nodes += upper[j] - lower[j] == math.inf
+        cut = min(max(math.floor(value + _ZERO), lower[j]), upper[j] - 1)
         below, above = upper.copy(), lower.copy()
         below[j], above[j] = cut, cut + 1
         children = [(lower, below), (above, upper)][:: 1 if liked <= cut else -1]

@@ -37,6 +37,11 @@ class Decisions:
         arrays = (self.x[rows], self.duals[rows], self.active[rows], self.outcome[rows])
         return Decisions(self.theta, *arrays)
 
+    def in_units(self, units: Floats, objective: float) -> Decisions:
+        """Return the decisions with the variables, rows and objective measured in these units."""
+        x, duals = self.x / units[: self.x.shape[1]], self.duals * (units / objective)
+        return Decisions(self.theta, x, duals, self.active, self.outcome)
+
     @property
     def solved(self) -> Mask:
         """Marks the rows that have an optimal decision."""

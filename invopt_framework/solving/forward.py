@@ -9,17 +9,23 @@ import attrs
 import numpy as np
 
 from invopt_framework.arrays import Floats, Indices, Scatter
+from invopt_framework.errors import listed
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
 from invopt_framework.solving.active_sets import DENSE_SIZE
 from invopt_framework.solving.batches import Batch
+from invopt_framework.solving.conflicts import conflict, ray
 from invopt_framework.solving.decisions import Decisions
 from invopt_framework.solving.piece import Piece, chunks
 from invopt_framework.solving.program import Solution
+from invopt_framework.solving.scaling import Scaling
 from invopt_framework.solving.solver import Opened, Solver
 
 LARGE_TABLE = 4096
 """Above this many rows, a pass is cut into pieces that workers may solve."""
+
+_COMPARABLE = 2.0**6
+"""Active sets are judged against a row's largest value, so the others must be this near to it."""
 
 
 class Forward:
@@ -36,6 +42,9 @@ class Forward:
         self._tilted = False
         self._opened: Opened | None = None
         self._starts: dict[int, Solution] = {}
+        self._scaling: Scaling | None = None
+        self._twin: Forward | None = None
+        self._measured = False
 
     @property
     def cost(self) -> float:
@@ -68,9 +77,47 @@ class Forward:
         """Return the observed columns that the decisions predict."""
         return self.model.observed.values(decisions.x, decisions.y)
 
+    def explain(self, decisions: Decisions) -> str:
+        """Name the rows that have no optimum and, for the first of each kind, the cause."""
+        named, sentences = self.model.program, []
+        for outcome in np.unique(decisions.outcome[~decisions.solved]):
+            rows = np.flatnonzero(decisions.outcome == outcome)
+            lines, why = self.data.lines[rows], decisions.why(rows[0])
+            many = len(rows) > 1
+            sentence = f"rows {listed(lines, 5)} are {why}" if many else f"row {lines[0]} is {why}"
+            if cause := {"infeasible": conflict, "unbounded": ray}.get(why):
+                program = named.at(self.data.features[rows[0]], decisions.theta)
+                sentence += (
+                    f" ({f'in row {lines[0]}, ' * many}{cause(named, program, self.solver)})"
+                )
+            sentences.append(sentence)
+        return "; ".join(sentences)
+
+    def equilibrated(self, decisions: Decisions) -> tuple[Forward, Decisions, Scaling | None]:
+        """Return the same problems and decisions in units near 1, with the scaling, if any."""
+        twin, scaling = self._in_good_units(decisions.theta), self._scaling
+        if scaling is None:
+            return self, decisions, None
+        return twin, decisions.in_units(scaling.units, scaling.objective), scaling
+
+    def _in_good_units(self, theta: Floats) -> Forward:
+        """Return the same problems in the units that suited the first θ."""
+        if not self._measured:
+            self._measured, opened = True, self._opened
+            if opened is None:
+                typical = self.model.program.typical(self.data.features, theta)
+                self._scaling = Scaling.of(typical, _COMPARABLE)
+            else:
+                self._scaling = opened.scaling
+            if self._scaling is not None:
+                model = self.model.in_units(self._scaling.units, self._scaling.objective)
+                self._twin = Forward(model, self.data, self.solver)
+                self._twin._measured = True
+        return self._twin or self
+
     def solve(self, theta: Floats, tilt: Floats | None = None) -> Decisions:
         """Return an ordinary optimum for each row. `tilt` is added to each row's costs."""
-        last, program, features = self._last, self.model.program, self.data.features
+        last = self._last
         if (
             last is not None
             and tilt is None
@@ -78,6 +125,20 @@ class Forward:
             and last.theta.tobytes() == theta.tobytes()
         ):
             return last
+        # A single row goes straight to a solver, which equilibrates it.
+        twin = self if len(self.data) == 1 else self._in_good_units(theta)
+        if twin is self or self._scaling is None:
+            found = self._pass(theta, tilt)
+        else:
+            units, objective = self._scaling.units, self._scaling.objective
+            found = twin.solve(theta, None if tilt is None else tilt * self._scaling.per_cost)
+            found = found.in_units(1 / units, 1 / objective)
+        self.passes += 1
+        self._last, self._tilted = found, tilt is not None
+        return found
+
+    def _pass(self, theta: Floats, tilt: Floats | None) -> Decisions:
+        last, program, features = self._last, self.model.program, self.data.features
         found = Decisions.blank(theta.copy(), len(features), program.n, program.m)
         active = None if last is None else last.active
         whole = Piece(
@@ -88,8 +149,6 @@ class Forward:
             self._opened = whole.opened
         else:
             self._solve_in_pieces(whole, found)
-        self.passes += 1
-        self._last, self._tilted = found, tilt is not None
         return found
 
     def _solve_in_pieces(self, whole: Piece, found: Decisions) -> None:

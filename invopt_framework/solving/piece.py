@@ -157,6 +157,9 @@ class Piece:
 
     def _ask(self, program: Program, row: int, found: Decisions) -> None:
         """Have a backend solve one row."""
+        if len(program.integer):
+            # A search's gap is relative to the objective, so a constant would widen it.
+            program = attrs.evolve(program, constant=0.0)
         if self.opened is None or not self.opened.fits(program):
             self.opened = self.solver.open(program)
         solution = self.opened.solve(program, self.starts.get(row) if self.starts else None)
@@ -168,10 +171,10 @@ class Piece:
         if solution.basis is not None and self.starts is not None:
             self.starts[row] = Solution("optimal", basis=solution.basis)
         if solution.duals is not None and not len(program.integer):
-            found.duals[row], found.active[row] = (
-                solution.duals,
-                sets.active_set(program, solution.duals),
-            )
+            found.duals[row] = duals = solution.duals
+            if (scaling := self.opened.scaling) is not None:
+                program, duals = scaling.apply(program), duals * scaling.units / scaling.objective
+            found.active[row] = sets.active_set(program, duals)
 
 
 def _shared(active: sets.ActiveSets) -> Mask:

@@ -72,12 +72,9 @@ def _equilibrated(program: Program) -> tuple[Program, Floats, float]:
     by = 2.0 ** np.round(np.log2(by))
     units = np.concatenate((by[:n], 1 / by[n:]))
 
-    def both_sides(part: Sparse, rows: Floats) -> Sparse:
-        return attrs.evolve(part, values=part.values * rows[part.rows] * by[part.columns])
-
-    bounds = program.lower / units, program.upper / units
-    cost, hessian = program.cost * by[:n] * weight, both_sides(hessian, by * weight)
-    return Program(cost, both_sides(matrix, by[n:]), *bounds, hessian), units, weight
+    bounds, columns = (program.lower / units, program.upper / units), by[:n]
+    cost, hessian = program.cost * columns * weight, hessian.scaled(columns * weight, columns)
+    return Program(cost, matrix.scaled(by[n:], columns), *bounds, hessian), units, weight
 
 
 def _system(hessian: Sparse, matrix: Sparse) -> Sparse:

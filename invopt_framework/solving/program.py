@@ -113,6 +113,16 @@ class Program:
             None if self.gap is None else widened(self.gap),
         )
 
+    def rays(self) -> Program:
+        """Return the LP for the steepest direction that meets no bound and no curvature."""
+        n, curved = self.n, self.hessian.take(np.unique(self.hessian.rows))
+        lower = np.where(self.lower > -math.inf, 0.0, -math.inf)
+        upper = np.where(self.upper < math.inf, 0.0, math.inf)
+        lower[:n], upper[:n] = lower[:n].clip(-1), upper[:n].clip(None, 1)
+        cone = Program(self.cost / (np.abs(self.cost).max() or 1.0), self.matrix, lower, upper)
+        flat = curved.scaled(1 / curved.row_sizes())
+        return cone.extended(np.zeros(0), np.zeros(0), flat, 0.0, 0.0)
+
     def plus(self, term: Quadratic, weight: float = 1.0) -> Program:
         """Return the program with its objective times `weight`, plus a term.
 

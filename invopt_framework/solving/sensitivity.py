@@ -68,7 +68,8 @@ def derivatives(
     forward: Forward, decisions: Decisions, rows: slice | Indices
 ) -> tuple[Floats, Floats]:
     """Return the derivatives of x and of the rows' multipliers, with the unknowns last."""
-    program, part = forward.model.program, decisions[rows]
+    forward, part, scaling = forward.equilibrated(decisions[rows])
+    program = forward.model.program
     n, features, active = program.n, forward.data.features[rows], part.active
     right = np.zeros((*active.shape, program.unknown_count))
     batch = forward.batch(decisions.theta, rows)
@@ -89,6 +90,8 @@ def derivatives(
     right[:, program.integer] = 0.0
     right[part.outcome.nonzero()[0]] = 0.0
     right = ActiveSystem(batch, active).derivative(right)[0]
+    if scaling is not None:
+        right *= np.append(scaling.columns, scaling.objective / scaling.units[n:])[:, None]
     return right[:, :n], right[:, n:]
 
 

@@ -1,4 +1,4 @@
-"""Solves any program on the planned backends, and trusts no answer unchecked."""
+"""Solves any program on the planned backends, in units that suit them."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
+import numpy as np
 
-from invopt_framework.arrays import Mask, cached
+from invopt_framework.arrays import Mask
 from invopt_framework.errors import PlanningError
 from invopt_framework.solving.branching import Search
-from invopt_framework.solving.checks import fault
+from invopt_framework.solving.checks import INTEGRALITY
 from invopt_framework.solving.program import Feature, Program, Solution
-from invopt_framework.solving.scaling import Scaling
+from invopt_framework.solving.scaling import Scaling, has_drifted
+from invopt_framework.solving.sessions import Sessions
 
 if TYPE_CHECKING:
-    from invopt_framework.contracts import Backend, Session
+    from invopt_framework.contracts import Backend
 
 _DISCRETE: frozenset[Feature] = frozenset({"integer", "pairs"})
 
@@ -43,15 +45,15 @@ class Solver:
         self.automatic = automatic
         self.used: set[str] = set()
         self.spread: Callable[..., list[Any]] | None = None
-        self._rankings: dict[object, list[str]] = {}
+        self._rankings: dict[object, dict[str, Backend]] = {}
         limits = [getattr(backend, "time_limit", None) for backend in backends.values()]
         self.time_limit: float = min(math.inf if limit is None else limit for limit in limits)
 
-    def ranked(self, program: Program) -> list[str]:
+    def ranked(self, program: Program) -> dict[str, Backend]:
         """Return the backends that can solve a program, best first."""
         key = (program.features, program.matrix.shape)
         if key not in self._rankings:
-            self._rankings[key] = self._ranked(program)
+            self._rankings[key] = {name: self.backends[name] for name in self._ranked(program)}
         return self._rankings[key]
 
     def _ranked(self, program: Program) -> list[str]:
@@ -70,7 +72,7 @@ class Solver:
 
     def open(self, program: Program) -> Opened:
         """Keep a solver open, for many programs that share their matrices."""
-        return Opened(self, program, self.ranked(program))
+        return Opened(self, program)
 
     def solve(
         self, program: Program, guess: Mask | None = None, time_limit: float | None = None
@@ -85,16 +87,12 @@ class Solver:
 
 
 class Opened:
-    """Sessions on one program, opened as they are needed."""
+    """A solver that is open on one `program`, with the `scaling` that it needs, if any."""
 
-    def __init__(self, solver: Solver, program: Program, names: list[str]) -> None:
-        self.solver, self.program, self.names = solver, program, names
-        self.sessions: dict[tuple[str, bool], Session] = {}
-
-    @cached
-    def scaling(self) -> Scaling | None:
-        """How the programs are scaled for the solver."""
-        return Scaling.of(self.program)
+    def __init__(self, solver: Solver, program: Program) -> None:
+        self.solver, self.program, self.scaling = solver, program, Scaling.of(program)
+        self._backends = solver.ranked(program)
+        self._sessions = Sessions(self._backends, solver.used)
 
     def fits(self, program: Program) -> bool:
         """Say whether a program shares the opened one's matrices."""
@@ -108,74 +106,44 @@ class Opened:
         time_limit: float | None = None,
     ) -> Solution:
         """Solve a program that `fits`."""
-        if not (len(program.pairs) or len(program.integer)):
-            return self.convex(program, math.inf if time_limit is None else time_limit, start)
+        if program is not self.program and has_drifted(self.program, program):
+            self._rescale(program)
+        scaling = self.scaling
+        if scaling is not None:
+            program = scaling.apply(program)
+        if len(program.pairs) or len(program.integer):
+            solution = self._search(_with_whole_bounds(program), guess, time_limit)
+        else:
+            limit = math.inf if time_limit is None else time_limit
+            solution = self._sessions.convex(program, limit, start)
+        return solution if scaling is None else scaling.undo(solution)
+
+    def _rescale(self, program: Program) -> None:
+        old, self.program, self.scaling = self.scaling, program, Scaling.of(program)
+        if old is not self.scaling:
+            self._sessions = Sessions(self._backends, self.solver.used)
+
+    def _search(self, program: Program, guess: Mask | None, time_limit: float | None) -> Solution:
         time_limit = self.solver.time_limit if time_limit is None else time_limit
-        search = Search(program, self._relaxer, time.monotonic() + time_limit)
-        name = self.names[0]
-        if solves_natively(self.solver.backends[name], program.features):
+        # With a gap, the relaxation's Hessian is not the program's, so no session can be kept.
+        sessions = self._sessions
+        if program.gap is not None:
+            sessions = Sessions(self._backends, self.solver.used)
+        search = Search(program, sessions, time.monotonic() + time_limit)
+        name, backend = next(iter(self._backends.items()))
+        if solves_natively(backend, program.features):
             tight = attrs.evolve(search.relaxation, integer=program.integer, pairs=program.pairs)
-            settled = search.confirm(search.opened._ask(name, tight, time_limit, None), guess)
+            settled = search.confirm(sessions.call(name, tight, time_limit, None), guess)
             if settled is not None:
                 return settled
         return search.run(guess)
 
-    def convex(
-        self, program: Program, time_limit: float, start: Solution | None, confirm: bool = True
-    ) -> Solution:
-        """Solve a program with no pairs or integers, on the first backend that succeeds.
 
-        With `confirm`, a verdict of infeasible or unbounded is put to the next backend too.
-        """
-        best: Solution | None = None
-        for name in self.names:
-            solution = self._ask(name, program, time_limit, start)
-            if solution.status in ("optimal", "time-limit"):
-                return solution
-            if solution.status == "infeasible" and not confirm:
-                return solution
-            if best is None or solution.status != "failed":
-                best = solution
-        assert best is not None
-        lower, upper = program.lower, program.upper
-        if (lower > upper).any() and (lower - upper <= 1e-12 * abs(upper)).all():
-            # Bounds that should meet have crossed by rounding.
-            return self.convex(program.within(lower.clip(max=upper), upper), time_limit, start)
-        return best
-
-    def _relaxer(self, relaxation: Program) -> Opened:
-        return self if self.fits(relaxation) else Opened(self.solver, relaxation, self.names)
-
-    def _ask(
-        self, name: str, program: Program, time_limit: float, start: Solution | None
-    ) -> Solution:
-        scaling = self.scaling
-        if scaling is not None:
-            program = scaling.apply(program)
-        key = (name, len(program.pairs) + len(program.integer) > 0)
-        if key not in self.sessions:
-            self.sessions[key] = self.solver.backends[name].open(program)
-            self.solver.used.add(name)
-        solution = self.sessions[key].solve(program, time_limit, start)
-        wrong = fault(program, solution)
-        if wrong and solution.status == "optimal" and not key[1]:
-            solution = _mended(program, solution)
-            wrong = fault(program, solution)
-        if wrong:
-            if solution.status == "time-limit":
-                solution = Solution("time-limit", bound=solution.bound)
-            else:
-                solution = Solution("failed", message=wrong)
-        if solution.status == "failed":
-            return Solution("failed", message=f"{name} failed: {solution.message}")
-        return solution if scaling is None else scaling.undo(solution)
-
-
-def _mended(program: Program, solution: Solution) -> Solution:
-    """Return the exact optimum near a point that falls short, where there is one."""
-    from invopt_framework.solving.polish import refine
-
-    x, duals = solution.x, solution.duals
-    if x is None or len(x) != program.n or duals is None or len(duals) != len(program.lower):
-        return solution
-    return refine(program, solution)
+def _with_whole_bounds(program: Program) -> Program:
+    """Round the bounds of the integer variables inwards."""
+    at = program.integer
+    if not len(at):
+        return program
+    lower, upper = program.lower.copy(), program.upper.copy()
+    lower[at], upper[at] = np.ceil(lower[at] - INTEGRALITY), np.floor(upper[at] + INTEGRALITY)
+    return attrs.evolve(program, lower=lower + 0.0, upper=upper)

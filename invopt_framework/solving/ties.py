@@ -42,6 +42,8 @@ def nearest(forward: Forward, decisions: Decisions) -> Floats:
     observed = model.observed
     if model.program.definite and not (observed.has_duals or len(model.program.integer)):
         return outputs
+    forward, decisions, _ = forward.equilibrated(decisions)
+    model, observed = forward.model, forward.model.observed
     plain = _plainly_strong(forward, decisions) if len(outputs) == 1 else None
     if plain is not None and plain[1]:
         return outputs

@@ -12,12 +12,14 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats, Program, Solution
+from invopt_plugins.common import solvers
 
 _STATUS: dict[int, invopt.Status] = {-1: "infeasible", -3: "unbounded", -7: "time-limit"}
 _EQUALITY = np.intc(5)
 _INFINITY = 1e30
 _ROOM = 1e-8
 _SETTINGS = {"primal_tol": 1e-9, "eta_prox": 1e-9, "eq_reduction": -1, "iter_limit": 20_000}
+_SECONDS_PER_FLOP = 1e-8
 
 
 @attrs.frozen
@@ -29,6 +31,7 @@ class Daqp:
     solves: ClassVar[tuple[set[invopt.Feature], ...]] = ({"quadratic"},)
     # With big-M rows and a semidefinite Hessian it calls feasible programs infeasible.
     branches: ClassVar[set[invopt.Feature]] = {"pairs"}
+    silent: ClassVar[bool] = True
 
     def priority(self, program: Program) -> int | None:
         if program.n * (program.n + program.m) > 4_000_000:
@@ -49,6 +52,23 @@ class DaqpSession:
         self.limit = math.inf
 
     def solve(self, program: Program, time_limit: float, start: Solution | None) -> Solution:
+        # A cycling solve factors anew at each of its iterations, which then bound nothing.
+        # Many times what a sound solve needs is allowed, and running out of that is a failure.
+        n, size = len(program.cost), len(program.lower)
+        patience = min(1.0 + _SECONDS_PER_FLOP * n * n * size, time_limit)
+        if size <= solvers.SMALL:
+            solution = self._solve(program, patience)
+        else:
+            solution = solvers.interruptible(lambda: self._solve(program, patience), self._abandon)
+        if solution.status == "time-limit" and patience < time_limit:
+            return Solution("failed", message="it cycles")
+        return solution
+
+    def _abandon(self) -> None:
+        """Leave the workspace to a solve that cannot be stopped, and soon ends by itself."""
+        self.cost = None
+
+    def _solve(self, program: Program, time_limit: float) -> Solution:
         # DAQP silently misreads strided vectors; these calls make contiguous copies.
         lower, upper = np.maximum(program.lower, -_INFINITY), np.minimum(program.upper, _INFINITY)
         if np.count_nonzero(lower > upper):
@@ -84,7 +104,7 @@ class DaqpSession:
         self.cost = program.cost if flag >= 0 else None
         if flag >= 0:
             if time_limit != self.limit:
-                self.model.settings = {"time_limit": time_limit if time_limit < math.inf else 0.0}
+                self.model.settings = {"time_limit": time_limit}
                 self.limit = time_limit
             return _solution(*self.model.solve())
         return Solution(_STATUS.get(flag, "failed"), message=f"exit flag {flag}")
@@ -101,17 +121,16 @@ def _solve_once(
     program: Program, lower: Floats, upper: Floats, sense: np.ndarray, time_limit: float
 ) -> Solution:
     """Solve with no workspace. An LP always does, since a workspace needs a Hessian."""
-    limit = time_limit if time_limit < math.inf else 0.0
     hessian = program.hessian.dense if len(program.hessian.rows) else None
     problem = (hessian, program.cost.copy(), program.matrix.dense, upper, lower, sense)
-    return _solution(*_library().solve(*problem, time_limit=limit, **_settings(program)))
+    return _solution(*_library().solve(*problem, time_limit=time_limit, **_settings(program)))
 
 
 def _settings(program: Program) -> dict[str, float]:
     """Regularise in step with the costs that meet no curvature: rounding grows as their ratio."""
     if not len(program.hessian.rows):
         return _SETTINGS
-    flat = np.abs(program.cost) * (program.hessian.dense.diagonal() == 0)
+    flat = np.abs(program.cost) * (program.hessian.main_diagonal == 0)
     return _SETTINGS | {"eps_prox": -max(1e-3 * flat.item(flat.argmax()), 1e-6)}
 
 

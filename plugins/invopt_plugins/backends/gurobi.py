@@ -71,12 +71,12 @@ class GurobiSession(CheckedSession):
     def __init__(self, program: Program) -> None:
         tight = {"FeasibilityTol": solvers.tolerance(program), "OptimalityTol": 1e-9}
         if len(program.pairs) or len(program.integer):
-            super().__init__(program, [_SEARCH])
+            super().__init__([_SEARCH])
         else:
             simplex, barrier = {"Method": 1}, {"Method": 2, "BarHomogeneous": 1}
             large = len(program.hessian.rows) and not solvers.is_quick(program)
             methods = (barrier, simplex) if large else (simplex, barrier)
-            super().__init__(program, [tight | method for method in methods])
+            super().__init__([tight | method for method in methods])
 
     def another(self, program: Program) -> GurobiSession:
         return GurobiSession(program)
@@ -94,7 +94,7 @@ class GurobiSession(CheckedSession):
         matrix = program.matrix.csr[self.entered]
         self.rows = model.addMConstr(matrix, self.x, "=", np.zeros(len(self.entered)))
         if program.hessian.csr.nnz:
-            model.setMObjective(program.hessian.csr / 2, None, 0.0)
+            model.setMObjective(solvers.strictly_convex(program.hessian).csr / 2, None, 0.0)
         for pair in program.pairs:
             model.addSOS(gurobipy.GRB.SOS_TYPE1, self.x[pair].tolist())
         self.update(program, program)
@@ -140,8 +140,11 @@ class GurobiSession(CheckedSession):
             return Solution(status, x, bound=getattr(model, "ObjBound", -math.inf), message=message)
         if status != "optimal":
             return Solution(status, x, message=message)
-        prices = np.bincount(self.entered, self.rows.Pi, program.m)
-        return Solution(status, x, np.concatenate((self.x.RC, prices)))
+        try:
+            prices = np.bincount(self.entered, self.rows.Pi, program.m)
+            return Solution(status, x, np.concatenate((self.x.RC, prices)))
+        except gurobipy.GurobiError:  # It can end "optimal" with no duals, which refining finds.
+            return Solution(status, x)
 
 
 def _ranged(program: Program) -> Indices:

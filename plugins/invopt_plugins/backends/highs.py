@@ -61,9 +61,7 @@ class HighsSession(CheckedSession):
 
     def __init__(self, program: Program) -> None:
         search = _SEARCH | (_TINY_SEARCH if program.n + program.m <= 60 else {})
-        super().__init__(
-            program, [search] if len(program.integer) else solvers.highs_attempts(program)
-        )
+        super().__init__([search] if len(program.integer) else solvers.highs_attempts(program))
 
     def another(self, program: Program) -> HighsSession:
         return HighsSession(program)

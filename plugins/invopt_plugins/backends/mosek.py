@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import threading
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -23,7 +24,35 @@ _SEARCH = {
 }
 _SIMPLEX = {"MSK_IPAR_OPTIMIZER": "MSK_OPTIMIZER_FREE_SIMPLEX"}
 _INTERIOR = {"MSK_IPAR_OPTIMIZER": "MSK_OPTIMIZER_FREE"}
-_REMEDY = "put a licence at ~/mosek/mosek.lic or set MOSEKLM_LICENSE_FILE"
+_WHERE = "at ~/mosek/mosek.lic or set MOSEKLM_LICENSE_FILE"
+_LICENCE_FAULTS = (
+    ("missing_license", "it finds no licence", f"put one {_WHERE}"),
+    ("license_expired", "its licence has expired", f"put a renewed one {_WHERE}"),
+    ("license_max", "all its licence's tokens are in use", "wait for one, or use fewer --jobs"),
+    (
+        "license_version",
+        "its licence is for another version",
+        "renew it, or install the version of mosek that it covers",
+    ),
+    (
+        "server_version|no_server_support",
+        "its licence server is too old for this version",
+        "have the server upgraded, or install an older mosek",
+    ),
+    (
+        "license_server|cannot_connect|daemon|no_server_line",
+        "its licence server cannot be reached",
+        "check that the server runs, and its address in the licence or in MOSEKLM_LICENSE_FILE",
+    ),
+    ("hostid", "its licence is for another machine", f"put this machine's {_WHERE}"),
+    (
+        "size_license|prob_license|optimizer_license|license_feature|platform_not",
+        "its licence does not cover this problem or platform",
+        "ask MOSEK for one that does, or use --backend highs",
+    ),
+    ("flexlm", "its licence manager failed", "check the licence file, and the server's log if any"),
+    ("license", "its licence is not valid", f"put an unedited copy {_WHERE}"),
+)
 
 
 @attrs.frozen
@@ -41,8 +70,10 @@ class Mosek:
 
         try:
             _environment().checkoutlicense(mosek.feature.pts)
+            # A token that this process kept would be one fewer for its workers.
+            _environment().checkinlicense(mosek.feature.pts)
         except mosek.Error as error:
-            return _unlicensed(error)
+            return licence_fault(error.errno) or str(error.msg)
         return None
 
     def open(self, program: Program) -> MosekSession:
@@ -56,8 +87,12 @@ def _environment() -> Any:
     return mosek.Env()
 
 
-def _unlicensed(error: Any) -> str:
-    return f"it has no valid licence (error {int(error.errno)}); {_REMEDY}"
+def licence_fault(code: Any) -> str | None:
+    """Return what is wrong and what to do, if one of MOSEK's codes is about its licence."""
+    for names, fault, remedy in _LICENCE_FAULTS:
+        if re.search(names, str(code)):
+            return f"{fault} (error {int(code)}); {remedy}"
+    return None
 
 
 class MosekSession(CheckedSession):
@@ -65,11 +100,9 @@ class MosekSession(CheckedSession):
 
     def __init__(self, program: Program) -> None:
         if len(program.integer):
-            super().__init__(program, [_SEARCH])
+            super().__init__([_SEARCH])
         else:
-            super().__init__(
-                program, [_INTERIOR] if len(program.hessian.rows) else [_SIMPLEX, _INTERIOR]
-            )
+            super().__init__([_INTERIOR] if len(program.hessian.rows) else [_SIMPLEX, _INTERIOR])
 
     def another(self, program: Program) -> MosekSession:
         return type(self)(program)
@@ -83,7 +116,7 @@ class MosekSession(CheckedSession):
         task.appendcons(program.m)
         # MOSEK would keep only the last of the triplets at one place.
         rows = solvers.by_rows(program.matrix)
-        squares = solvers.by_rows(program.hessian, np.greater_equal)
+        squares = solvers.by_rows(solvers.strictly_convex(program.hessian), np.greater_equal)
         task.putaijlist(rows.rows.tolist(), rows.columns.tolist(), rows.values)
         task.putqobj(squares.rows.tolist(), squares.columns.tolist(), squares.values)
         integer = program.integer.tolist()
@@ -119,8 +152,8 @@ class MosekSession(CheckedSession):
         try:
             ending = solvers.interruptible(self.optimize, stopped.set)
         except mosek.Error as error:
-            if "license" in str(error.errno):
-                raise invopt.PlanningError(f"MOSEK cannot run: {_unlicensed(error)}") from None
+            if fault := licence_fault(error.errno):
+                raise invopt.PlanningError(f"MOSEK cannot run: {fault}") from None
             return Solution("failed", message=error.msg)
         return self.read(program, ending)
 

@@ -77,7 +77,7 @@ class PyomoSession(CheckedSession):
         own = solvers.highs_attempts(program) if backend.solver.endswith("highs") else [{}]
         attempts = [{"options": {**each, **backend.solver_options}, "duals": True} for each in own]
         # An interface that has no duals raises an error when it is asked for them.
-        super().__init__(program, [*attempts, attempts[0] | {"duals": False}])
+        super().__init__([*attempts, attempts[0] | {"duals": False}])
 
     def another(self, program: Program) -> PyomoSession:
         return PyomoSession(self.backend, program)

@@ -60,7 +60,7 @@ class ScipSession(CheckedSession):
         if program.features == {"quadratic"}:
             limits["limits/nodes"] = 100
         own = limits if len(program.hessian.rows) else {}
-        super().__init__(program, [own | {"heuristics": on} for on in (False, True)])
+        super().__init__([own | {"heuristics": on} for on in (False, True)])
 
     def another(self, program: Program) -> ScipSession:
         return ScipSession(program)

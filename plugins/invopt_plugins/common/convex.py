@@ -9,6 +9,8 @@ import invopt_framework as invopt
 from invopt_framework import Floats, Sparse
 
 _TOLERANCE = 1e-9
+_GAP = 1e-6
+_ROUNDING = 1e-11
 _GROUPS = 25
 _ROUNDS = 300
 _CUT_LIFE = 8
@@ -39,12 +41,14 @@ class ConvexFit:
             force = best.duals * (np.abs(best.duals) > _TOLERANCE * np.abs(program.cost).max())
             lower = np.where(force < 0, program.upper, program.lower)
             upper = np.where(force > 0, program.lower, program.upper)
+            rounding = _TOLERANCE * np.abs(program.cost) @ (np.abs(best.x) + _ROUNDING)
             direction = np.zeros(program.n)
             direction[:count] = self.scale.min() / self.scale
             for end, sign in enumerate((1.0, -1.0)):
                 face = invopt.Program(sign * direction, program.matrix, lower, upper)
                 x = solver.solve(face, time_limit=solver.time_limit).x
-                ends[end] = best.x if x is None else x
+                if x is not None and program.objective(x) <= program.objective(best.x) + rounding:
+                    ends[end] = x
         return invopt.Result(self.region.clip((ends[0] + ends[1])[:count] / 2), best.status)
 
     def by_gradients(
@@ -64,14 +68,17 @@ class ConvexFit:
         fit, converged = attrs.evolve(self, region=region.within(lower, upper)), False
         if hasattr(self.context.loss, "hessian"):
             theta, converged = fit._newton(theta, tolerance)
-        result = invopt.Result(theta, "optimal") if converged else fit._cutting_planes(theta)
+        # Short Newton steps prove nothing, so only a rough fit ends with them.
+        rough = converged and tolerance > _TOLERANCE
+        result = invopt.Result(theta) if rough else fit._cutting_planes(theta)
         open_side = np.isinf(np.where(result.theta < start, region.lower, region.upper))
         stopped = (open_side & (np.abs(result.theta - start) > 0.99 * reach)).any()
         return attrs.evolve(result, status="approximate") if stopped else result
 
-    def value(self, theta: Floats) -> float:
-        """Return the objective, for a loss that offers values."""
-        return self._rows(theta)[0]
+    def is_as_low(self, rival: Floats, theta: Floats) -> bool:
+        """Say whether a rival's objective is as low as θ's, for a loss that offers values."""
+        rows = self._rows(theta)
+        return self._rows(rival)[0] <= rows[0] + _negligible(theta, *rows)
 
     def _pulled(self, program: invopt.Program) -> invopt.Program:
         if self.pull is None:
@@ -134,13 +141,13 @@ class ConvexFit:
     def _cutting_planes(self, theta: Floats) -> invopt.Result:
         """Minimise a piecewise-linear model from below, within a box around the best point.
 
-        If that model promises no gain within the box, convexity proves the point optimal.
+        By convexity, the gain that it promises within the box bounds that over the whole region.
         """
         count, region = len(theta), self.region
         groups = min(len(self.forward.data), _GROUPS)
         edges = np.linspace(0, len(self.forward.data), groups, endpoint=False).astype(int)
         cuts, sides, idle = np.zeros((0, count + groups)), np.zeros(0), np.zeros(0)
-        best, least, radius, size = theta, np.inf, 0.25, 0.0
+        best, least, radius, size, negligible = theta, np.inf, 0.25, 0.0, 0.0
         for _ in range(_ROUNDS):
             value, values, gradients = self._rows(theta)
             if np.isfinite(value):
@@ -156,7 +163,7 @@ class ConvexFit:
                 region, radius = (region, radius / 2) if smaller is None else (smaller, radius)
             if value < least:
                 radius *= 2 if (np.abs(theta - best) > 0.99 * radius * self.scale).any() else 1
-                best, least = theta, value
+                best, least, negligible = theta, value, _negligible(theta, value, values, gradients)
             if not len(sides):
                 raise invopt.SolveError("no estimate: the loss is infinite at the start")
             reach = radius * self.scale
@@ -171,7 +178,13 @@ class ConvexFit:
             slack = cuts @ solution.x[: count + groups] - sides
             idle = np.append(idle + 1, np.zeros(len(sides) - len(idle))) * (slack > 1e-9)
             cuts, sides, idle = (array[idle <= _CUT_LIFE] for array in (cuts, sides, idle))
-            if least - model.objective(solution.x) <= 100 * _TOLERANCE * size * min(radius, 1.0):
+            if least - model.objective(solution.x) <= negligible * min(radius, 1.0):
                 return invopt.Result(best, "optimal" if radius > 1e-3 else "approximate")
             theta = region.clip(solution.x[:count])
         return invopt.Result(best, "approximate")
+
+
+def _negligible(theta: Floats, value: float, values: Floats, gradients: Floats) -> float:
+    """Return a difference in the objective that is of no account beside its terms at θ."""
+    terms = max(abs(value), float(np.abs(values).sum()))
+    return _GAP * terms + _ROUNDING * float(np.abs(gradients).sum(axis=0) @ np.abs(theta))

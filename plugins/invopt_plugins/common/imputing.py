@@ -95,8 +95,8 @@ def _projected(
         return x
     forward = invopt.Forward(context.once("projection", projection), data, context.solver)
     decisions = forward.solve(theta, -x)
-    for row in np.flatnonzero(decisions.outcome).tolist():
-        raise invopt.SolveError(f"row {data.lines[row]}: its problem is {decisions.why(row)}")
+    if not decisions.solved.all():
+        raise invopt.SolveError(f"no estimate: {forward.explain(decisions)}")
     return decisions.x
 
 
@@ -121,5 +121,7 @@ def _completed(context: invopt.Context, row: invopt.Observations, theta: Floats)
         distance = np.where(np.arange(nearest.n) < program.n, 0.0, nearest.cost)
         solution = opened.solve(attrs.evolve(nearest, cost=distance))
     if solution.x is None:
-        raise invopt.SolveError(f"row {row.lines[0]}: its problem is {solution.status}")
+        forward = context.forward(row)
+        why = forward.explain(forward.solve(theta)) or f"row {row.lines[0]} is {solution.status}"
+        raise invopt.SolveError(f"no estimate: {why}")
     return solution.x[: program.n]

@@ -16,7 +16,6 @@ FREE_SCALE = (
     "fix their scale. It is set as near to the middle of their bounds as their ratios allow, "
     "or to a mean size of 1 where they have no bounds."
 )
-ONE_SIZE = "The loss was minimised among costs of one size, which rules out c = 0."
 
 
 def scales(context: invopt.Context, data: invopt.Observations) -> Floats:
@@ -75,24 +74,6 @@ def allows_zero_cost(context: invopt.Context) -> bool:
         return context.model.scale_is_free and region.contains(np.where(costs, 0.0, region.start))
 
     return context.once("zero cost", decide)
-
-
-def of_one_size(
-    context: invopt.Context, data: invopt.Observations, scale: Floats
-) -> invopt.Region | None:
-    """Return the region's costs of one size, if it holds zero costs, and otherwise None.
-
-    The size is a signed sum. Where the bounds leave a sign open, a default fit supplies it.
-    """
-    if not allows_zero_cost(context):
-        return None
-    region, costs = context.region, objective_only(context.model)
-    signs = np.where(region.lower >= 0, 1.0, np.where(region.upper <= 0, -1.0, 0.0))
-    if not signs[costs].all():
-        signs = np.where(signs, signs, np.sign(context.fit(data.sample(100)).theta))
-    most = (np.where(signs > 0, region.upper, -region.lower) / scale)[costs]
-    level = float(most[most > 0].min(initial=1.0))
-    return region.cut((signs * costs / scale)[None], level, level)
 
 
 def with_fixed_scale(context: invopt.Context, theta: Floats, scale: Floats) -> Floats | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -23,8 +22,8 @@ class CheckedSession(abc.ABC):
     The settings that last succeeded are tried first.
     """
 
-    def __init__(self, program: Program, settings: Sequence[Settings]) -> None:
-        self.attempts = [(each, unit) for unit in _units(program) for each in settings]
+    def __init__(self, settings: Sequence[Settings]) -> None:
+        self.attempts = list(settings)
         self.loaded: Program | None = None
 
     @abc.abstractmethod
@@ -54,8 +53,8 @@ class CheckedSession(abc.ABC):
             return Solution("infeasible")
         deadline = time.monotonic() + time_limit
         diagnosed, best = False, Solution("failed")
-        for index, (settings, unit) in enumerate(self.attempts):
-            found, final = self._attempt(program, settings, unit, deadline, start)
+        for index, settings in enumerate(self.attempts):
+            found, final = self._attempt(program, settings, deadline, start)
             if final:
                 if found.status == "optimal" and index:
                     self.attempts.insert(0, self.attempts.pop(index))
@@ -73,18 +72,10 @@ class CheckedSession(abc.ABC):
         return Solution(verdict) if verdict else Solution("failed", message=message)
 
     def _attempt(
-        self,
-        program: Program,
-        settings: Settings,
-        unit: float,
-        deadline: float,
-        start: Solution | None,
+        self, program: Program, settings: Settings, deadline: float, start: Solution | None
     ) -> tuple[Solution, bool]:
-        """Return the solver's answer with x measured in `unit`, and whether that settles it."""
-        found = self._call(_in_units(program, unit), settings, deadline, start)
-        if unit != 1:
-            x, duals = (None if part is None else part * unit for part in (found.x, found.duals))
-            found = Solution(found.status, x, duals, found.bound * unit**2, found.message)
+        """Return the solver's answer, and whether that settles it."""
+        found = self._call(program, settings, deadline, start)
         if len(program.pairs) or len(program.integer):
             found = found if found.x is None else attrs.evolve(found, x=found.x[: program.n])
             return found, found.status not in ("failed", "unbounded")
@@ -118,46 +109,19 @@ class CheckedSession(abc.ABC):
 
         def solved(linear: Program) -> Solution:
             session = self.another(linear)
-            return session._attempt(linear, *session.attempts[0], deadline, None)[0]
+            return session._attempt(linear, session.attempts[0], deadline, None)[0]
 
         n = program.n
         point = solved(attrs.evolve(program, cost=np.zeros(n), hessian=Sparse((n, n))))
         if point.status != "optimal" or point.x is None:
             return point.status if point.status in ("infeasible", "time-limit") else None
-        rays = _rays(program, point.x)
+        # A ray must keep each pair as the point has it.
+        rays, excess = program.rays(), (program.activity(point.x) - program.lower)[program.pairs]
+        rays.upper[program.pairs[np.arange(len(excess)), excess.argmin(axis=1)]] = 0.0
         ray = solved(rays)
         if ray.status != "optimal" or ray.x is None:
             return "time-limit" if ray.status == "time-limit" else None
         return "unbounded" if rays.cost @ ray.x < -1e-9 else None
-
-
-def _units(program: Program) -> list[float]:
-    """Return the units to try for x: 1 and, for a QP whose numbers are far from that, their size.
-
-    Solvers have absolute thresholds that no option reaches. Integers keep their own unit.
-    """
-    if len(program.integer) or not program.hessian.values.any():
-        return [1.0]
-    pulls = program.cost / np.abs(program.hessian.values).max()
-    sizes = np.sort(np.abs(np.concatenate((pulls, program.lower, program.upper))))
-    sizes = sizes[sizes < math.inf]
-    sizes = sizes[sizes > 1e-10 * min(sizes[-1], 1.0)]
-    if not len(sizes):
-        return [1.0]
-    low, middle, high = (sizes[len(sizes) * quarter // 4] for quarter in (1, 2, 3))
-    typical = 2.0 ** round(math.log2(middle))
-    if low > 30 or high < 0.1:
-        # Wide bounds say little of x, and too large a unit loses digits.
-        return [min(typical, 2.0 ** round(math.log2(low * 4))), 1.0]
-    return [1.0] if 0.1 < middle < 10 else [1.0, typical]
-
-
-def _in_units(program: Program, unit: float) -> Program:
-    """Return the program in x / unit. Its objective shrinks by unit², which keeps the Hessian."""
-    if unit == 1:
-        return program
-    vectors = {name: getattr(program, name) / unit for name in ("cost", "lower", "upper")}
-    return attrs.evolve(program, **vectors, constant=program.constant / unit**2)
 
 
 def _is_adrift(program: Program, x: Floats) -> bool:
@@ -167,16 +131,3 @@ def _is_adrift(program: Program, x: Floats) -> bool:
         return False
     terms = hessian.values * x[hessian.rows] * x[hessian.columns]
     return bool(np.abs(terms).sum() > 1e7 * (terms.sum() + abs(program.cost @ x)))
-
-
-def _rays(program: Program, x: Floats) -> Program:
-    """Return the LP for the steepest direction from x that meets no bound and no curvature."""
-    n, curved = program.n, program.hessian.take(np.unique(program.hessian.rows))
-    lower = np.where(program.lower > -math.inf, 0.0, -math.inf)
-    upper = np.where(program.upper < math.inf, 0.0, math.inf)
-    excess = (program.activity(x) - program.lower)[program.pairs]
-    upper[program.pairs[np.arange(len(excess)), excess.argmin(axis=1)]] = 0.0
-    lower[:n], upper[:n] = lower[:n].clip(-1), upper[:n].clip(None, 1)
-    cost = program.cost / (np.abs(program.cost).max() or 1.0)
-    cone = Program(cost, program.matrix, lower, upper)
-    return cone.extended(np.zeros(0), np.zeros(0), curved.scaled(1 / curved.row_sizes()), 0.0, 0.0)

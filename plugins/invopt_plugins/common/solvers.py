@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+import invopt_framework as invopt
 from invopt_framework import Floats, Indices, Program, Sparse
 
 _T = TypeVar("_T")
@@ -19,6 +20,9 @@ GAP = 1e-9
 
 SMALL = 300
 """Up to this many variables and rows, a convex program takes milliseconds by any method."""
+
+_HEAVIER = 2e-9
+"""Twice the share by which the core lets a Hessian fall short of convex."""
 
 
 def interruptible(work: Callable[[], _T], stop: Callable[[], object]) -> _T:
@@ -81,6 +85,19 @@ def by_rows(matrix: Sparse, triangle: Callable[..., Any] | None = None) -> Spars
     values = np.bincount(place, matrix.values, len(cells)).astype(float)
     kept = (values != 0) & (True if triangle is None else triangle(rows, columns))
     return Sparse(matrix.shape, rows[kept], columns[kept], values[kept])
+
+
+def strictly_convex(hessian: Sparse) -> Sparse:
+    """Return a Hessian that passes any solver's test of convexity.
+
+    The core accepts a singular matrix whose digits were rounded. A slightly heavier diagonal
+    makes up for that, and the answer is then refined on the true one.
+    """
+    coupled = np.unique(hessian.rows[hessian.rows != hessian.columns])
+    if not len(coupled) or invopt.curvature(hessian.take(coupled).T.take(coupled)) > 0:
+        return hessian
+    extra = Sparse(hessian.shape, coupled, coupled, _HEAVIER * hessian.main_diagonal[coupled])
+    return Sparse.assemble(hessian.shape, (0, 0, hessian), (0, 0, extra))
 
 
 def row_starts(matrix: Sparse) -> Indices:

@@ -12,14 +12,8 @@ import invopt_framework as invopt
 from invopt_framework import Floats, Misfit, Score
 from invopt_plugins.common import balancing
 from invopt_plugins.common.convex import ConvexFit
-from invopt_plugins.common.scales import (
-    FREE_SCALE,
-    ONE_SIZE,
-    middle,
-    of_one_size,
-    scales,
-    with_fixed_scale,
-)
+from invopt_plugins.common.normalising import ONE_SIZE, OneSize
+from invopt_plugins.common.scales import FREE_SCALE, middle, scales, with_fixed_scale
 from invopt_plugins.common.search.strategy import Search
 
 _SEARCHED_ROWS = 2000
@@ -121,9 +115,11 @@ def _on_all_rows(
 def _fit_convex(
     context: invopt.Context, data: invopt.Observations, scale: Floats, pull: invopt.Pull | None
 ) -> invopt.Result:
-    # A loss with a margin is not least at zero cost, and sets the scale itself.
-    sized = None if getattr(context.loss, "margin", 0) else of_one_size(context, data, scale)
-    region = sized or context.region
+    # A loss with a margin is not least at zero cost, and sets the scale itself. So does a prior.
+    scaled = getattr(context.loss, "margin", 0) or (pull is not None and pull.centre.any())
+    sized, region = None if scaled else OneSize.of(context, scale), context.region
+    if sized:
+        region = sized.around(context.fit(data.sample(100)).theta if sized.open.any() else scale)
     fit = ConvexFit(context, context.forward(data), region, scale, pull)
     if context.plan.task.form == "terms":
         result = fit.by_program()
@@ -135,6 +131,12 @@ def _fit_convex(
         if program.definite and not len(program.integer)
         else _untied(fit, result.theta)
     )
+    if (
+        sized
+        and result.status == "optimal"
+        and (sized.open.any() or not sized.keeps_every_direction)
+    ):
+        result = attrs.evolve(result, status="approximate")
     return attrs.evolve(result, theta=theta, notes=(ONE_SIZE,) if sized else ())
 
 
@@ -155,7 +157,7 @@ def _untied(fit: ConvexFit, theta: Floats) -> Floats:
         hasattr(context.loss, "gradient")
         and not context.model.observed.has_duals
         and fit.region.contains(rival)
-        and fit.value(rival) <= fit.value(theta) + 1e-12
+        and fit.is_as_low(rival, theta)
     )
     return rival if as_low else context.region.clip(theta + 1e-6 * (rival - theta))
 

@@ -9,7 +9,9 @@ from typing import ClassVar
 import attrs
 
 import invopt_framework as invopt
-from invopt_plugins.common.scales import ONE_SIZE, of_one_size, scales, with_fixed_scale
+from invopt_plugins.common.normalising import ONE_SIZE, OneSize
+from invopt_plugins.common.proofs import is_closed, lower_bound
+from invopt_plugins.common.scales import scales, with_fixed_scale
 
 DEFAULT_TIME_LIMIT = 60.0
 
@@ -27,34 +29,39 @@ class ExactBatch:
             context.fit(data, loss=context.loss).theta if has_residuals else context.region.start
         )
         problem, scale = context.single_level(context.forward(data), local), scales(context, data)
-        sized = of_one_size(context, data, scale)
-        program = sized.confine(problem.program) if sized else problem.program
+        if sized := OneSize.of(context, scale):
+            problem = sized.exactly(problem, local)
         limit = context.solver.time_limit
         solution = context.solver.solve(
-            program, problem.guess, DEFAULT_TIME_LIMIT if limit == math.inf else limit
+            problem.program, problem.guess, DEFAULT_TIME_LIMIT if limit == math.inf else limit
         )
         if solution.x is None and solution.status != "time-limit":
+            forward = context.forward(data)
+            cause = forward.explain(forward.solve(local)) or solution.message
             raise invopt.SolveError(
-                f"no estimate: the program of all rows is {solution.status} {solution.message}"
+                f"no estimate: the program of all rows is {solution.status}. {cause}".strip()
             )
         theta, value, mean = local, math.inf, float(data.weights.mean())
+        bound = lower_bound(problem.program, solution) / mean
         if solution.x is not None:
             theta = context.region.clip(solution.x[: len(local)])
-            value = program.objective(solution.x) / mean
+            value = problem.program.objective(solution.x) / mean
             if sized and (fixed := with_fixed_scale(context, theta, scale)) is not None:
                 theta = fixed
         # The loss counts the nearest of tied decisions, so it can favour ties. Where the local fit
         # is just as good, it is the better predictor.
-        if has_residuals:
+        if has_residuals and (not sized or sized.weights @ abs(local) > 0):
             score = invopt.Misfit(context, data)(local)
-            if not score.failed and score.value <= value * (1 + 1e-10) + 1e-14:
+            rounding = value - bound if solution.status == "optimal" else 0.0
+            if not score.failed and score.value <= value * (1 + 1e-10) + rounding:
                 theta, value = local, score.value
         notes = (ONE_SIZE,) if sized else ()
-        if solution.status == "optimal":
-            return invopt.Result(theta, problem.status, 0.0, notes=notes)
-        gap = max(value - max(solution.bound / mean, 0.0), 0.0) if value < math.inf else None
+        gap = max(value - max(bound, 0.0), 0.0)
+        if solution.status == "optimal" and is_closed(gap, value):
+            proven = None if problem.status == "approximate" else 0.0
+            return invopt.Result(theta, problem.status, proven, notes=notes)
         status = "time-limit" if solution.status == "time-limit" else "approximate"
-        return invopt.Result(theta, status, gap, notes=notes)
+        return invopt.Result(theta, status, gap if gap < math.inf else None, notes=notes)
 
 
 @invopt.hookimpl

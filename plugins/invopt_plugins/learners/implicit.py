@@ -16,6 +16,7 @@ import attrs
 import numpy as np
 
 import invopt_framework as invopt
+from invopt_plugins.common.proofs import is_closed, lower_bound
 from invopt_plugins.common.warm_start import first_estimate
 
 _CONSTANTS = ("B", "R", "D", "lam", "kappa")
@@ -73,25 +74,32 @@ class Implicit:
         if solution.x is None:
             if solution.status == "time-limit":
                 return invopt.Update({**state, "t": t}, "time-limit")
-            raise invopt.SolveError(_why(solution, problem, forward.data.lines))
+            raise invopt.SolveError(_why(solution, problem, forward, state["theta"]))
         theta = context.region.clip(solution.x[: len(state["theta"])])
         if context.model.scale_is_free and np.abs(theta).max() < 1e-15:
             # Only the costs' direction counts, so rounding left in c = 0 would act as real costs.
             theta = context.region.clip(np.zeros(len(theta)))
         objective = problem.program.objective(solution.x)
-        if solution.status == "optimal":
-            return invopt.Update({**state, "theta": theta, "t": t}, problem.status, objective)
+        state = {**state, "theta": theta, "t": t}
+        gap = objective - lower_bound(problem.program, solution)
+        if solution.status == "optimal" and is_closed(gap, objective):
+            return invopt.Update(state, problem.status, objective)
         status = "time-limit" if solution.status == "time-limit" else "approximate"
-        return invopt.Update(
-            {**state, "theta": theta, "t": t}, status, objective, objective - solution.bound
-        )
+        return invopt.Update(state, status, objective, gap)
 
 
-def _why(solution: invopt.Solution, problem: invopt.SingleLevel, lines: invopt.Indices) -> str:
-    rows = f"row {invopt.listed(lines)}"
+def _why(
+    solution: invopt.Solution,
+    problem: invopt.SingleLevel,
+    forward: invopt.Forward,
+    theta: invopt.Floats,
+) -> str:
+    rows = f"row {invopt.listed(forward.data.lines)}"
     if solution.status != "infeasible":
         return f"{rows}: the update could not be solved: {solution.message or solution.status}"
     advice = "" if problem.status == "optimal" else ", or M is too small"
+    if cause := forward.explain(forward.solve(theta)):
+        advice += f". At the current estimate, {cause}"
     return (
         f"{rows}: the forward problem is infeasible or unbounded for every allowed value of "
         f"the unknowns{advice}"

@@ -36,11 +36,14 @@ class BigM:
 
     def encode(self, context: invopt.Context, row: invopt.Observations) -> invopt.Encoding:
         conditions = context.kkt.at(row.features[0])
-        encoding = conditions.encoding
+        encoding, (equilibrated, units) = (
+            conditions.encoding,
+            _equilibrated(context, row, conditions),
+        )
         from_bounds = encoding.switches < context.model.program.n
         m1, m2 = (option or self.m or np.nan for option in (self.m1, self.m2))
-        given = np.where(from_bounds, m1, m2)[:, None] / conditions.units
-        derived, unset = pair_bounds(context, encoding, given), np.isnan(given)
+        given = np.where(from_bounds, m1, m2)[:, None] / units
+        derived, unset = pair_bounds(context, equilibrated, given), np.isnan(given)
 
         # With one member always zero, the pair holds whatever the other is.
         proven = derived <= np.where(unset, np.finfo(float).max, given * (1 + ZERO))
@@ -49,6 +52,7 @@ class BigM:
             raise _needs_m(context, encoding, lacking, row.lines[0])
         safe = np.maximum(1.01 * derived, 0.01)
         m = np.where(unset, safe, np.minimum(given, np.maximum(safe, _LEAKS)))
+        m *= units / conditions.units
         program = encoding.program
         zeroed = program.pairs[~kept, derived[~kept].argmin(axis=1)]
         return attrs.evolve(
@@ -70,6 +74,22 @@ class BigM:
         sides = context.kkt.side_names(encoding.switches, encoding.sides)
         limits = [f"M_{member}_{side}" for side in sides for member in ("slack", "dual")]
         return columns + [f"active_{side}" for side in sides], rows + limits
+
+
+def _equilibrated(
+    context: invopt.Context, row: invopt.Observations, conditions: invopt.Conditions
+) -> tuple[invopt.Encoding, Floats]:
+    """Return the conditions in units where a member that looks like zero is zero.
+
+    Also return what one unit of each pair's members is in the user's own.
+    """
+    forward, start = context.forward(row), context.region.start
+    twin, _, scaling = forward.equilibrated(forward.solve(start))
+    if scaling is None:
+        return conditions.encoding, conditions.units
+    scaled = invopt.Kkt(twin.model, start).at(row.features[0])
+    slacks = scaling.units[scaled.encoding.switches]
+    return scaled.encoding, scaled.units * np.column_stack((slacks, scaling.objective / slacks))
 
 
 def _with_binaries(

@@ -47,7 +47,8 @@ def test_tiny_and_huge_decisions_are_as_exact(backend, unit):
     for seed in (3, 25, 44, 90, 287):
         problem, minimum = planted(seed)
         vectors = {name: getattr(problem, name) * unit for name in ("cost", "lower", "upper")}
-        found = solve(backend, attrs.evolve(problem, **vectors, constant=0.0))
+        problem = attrs.evolve(problem, **vectors, constant=0.0)
+        found = invopt.Solver({"backend": backend}).solve(problem)
         assert found.bound / unit**2 == pytest.approx(minimum - 7, abs=1e-7), seed
 
 

@@ -20,7 +20,7 @@ def test_the_interior_point_method_survives_a_qp_with_no_rows():
     # With its default linear system, this crashes the process.
     problem = program([-4536822.8], [(-INF, INF)], hessian=[[5.041]])
     session = Highs().open(problem)
-    session.attempts = [(s, unit) for s, unit in session.attempts if s["solver"] == "hipo"][-1:]
+    session.attempts = [s for s in session.attempts if s["solver"] == "hipo"]
     assert session.solve(problem, INF, None).x == pytest.approx([4536822.8 / 5.041], rel=1e-12)
 
 

@@ -145,7 +145,7 @@ def test_duals_are_read_with_the_signs_that_mosek_itself_accepts(stand_in, seed)
     problem, minimum = planted(seed, seed % 2)
     session = stand_in.open(problem)
     session.load(problem)
-    found = session.run(problem, session.attempts[0][0], 10, None)
+    found = session.run(problem, session.attempts[0], 10, None)
     assert found.status == "optimal", found.message
     assert error_of(problem, found) < 1e-8
     kind = soltype.itr if problem.features else soltype.bas
