@@ -14,6 +14,12 @@ import invopt_framework as invopt
 _FLAGS = re.MULTILINE | re.IGNORECASE
 _SECTION = r"(?:RHS|BOUNDS|QUADOBJ|QMATRIX|QSECTION\s+\S+|OBJSENSE.*|ENDATA)[ \t]*$"
 _RANGES = re.compile(rf"^[ \t]*RANGES[ \t]*\n(?:(?![ \t]*{_SECTION}).*\n)*", _FLAGS)
+# The lookahead passes over the entries of a column that is called OBJNAME.
+_OBJNAME = re.compile(
+    r"^[ \t]*OBJNAME(?![ \t]+\S+[ \t]+[-+.\d])(?:[ \t]*\n(?:\*.*\n|[ \t]*\n)*|[ \t])(.*)\n", _FLAGS
+)
+_ROWS = re.compile(r"^[ \t]*ROWS[ \t]*\n((?:.*\n)*?)(?=[ \t]*COLUMNS[ \t]*$)", _FLAGS)
+_N_ROW = re.compile(r"^[ \t]*N[ \t]+(.*\S)[ \t]*\n", _FLAGS)
 _FAULT = re.compile(r"ERROR|WARNING.*ignor")
 # Numbers too small to keep, and the totals that follow a section's other warnings.
 _HARMLESS = re.compile(r"below tolerance|section: ignored \d")
@@ -24,7 +30,7 @@ def read_mps(file: Path) -> tuple[invopt.Problem, list[float]]:
     suffix = Path(file.name.lower().removesuffix(".gz")).suffix.replace("qps", "mps")
     if suffix not in (".mps", ".lp"):
         raise invopt.InputError(f"file {file} must end in .mps or .lp, which tells its format")
-    text = _text(file)
+    text = _text(file) if suffix == ".lp" else _objective_first(_text(file), file)
     model = unranged = _parsed(text, suffix, file)
     if suffix == ".mps" and _RANGES.search(text):
         # HiGHS keeps a ranged row's two ends, but not which of them was its right-hand side.
@@ -41,6 +47,24 @@ def _text(file: Path) -> str:
     except (OSError, EOFError, ValueError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise invopt.InputError(f"cannot read {file}: {reason}") from None
+
+
+def _objective_first(text: str, file: Path) -> str:
+    """Obey OBJNAME. HiGHS does not, and takes the first N row for the objective."""
+    named = _OBJNAME.search(text)
+    rows = _ROWS.search(text) if named else None
+    if not (named and rows):
+        return text
+    name, free = named[1].strip(), list(_N_ROW.finditer(text, *rows.span(1)))
+    wanted = next((row for row in free if row[1] == name), None)
+    if wanted is None:
+        raise invopt.InputError(
+            f"{file}: OBJNAME names '{name}', which is not an N row; the N rows are "
+            f"{invopt.listed(row[1] for row in free) or 'none'}: name one, or delete OBJNAME"
+        )
+    first = free[0].start()
+    text = text[:first] + wanted[0] + text[first : wanted.start()] + text[wanted.end() :]
+    return _OBJNAME.sub("", text, count=1)
 
 
 def _parsed(text: str, suffix: str, file: Path) -> Any:
@@ -62,6 +86,10 @@ def _parsed(text: str, suffix: str, file: Path) -> Any:
     ]
     if failed or faults:
         reason = next(iter(faults), "it is not in that format").removesuffix(": ignored")
+        if suffix == ".lp":
+            reason += (
+                "\nLP dialects differ; if a program wrote this file, have it write MPS instead"
+            )
         raise invopt.InputError(f"cannot read {file} as {suffix[1:].upper()}: {reason}")
     return highs.getModel()
 

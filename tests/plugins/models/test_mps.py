@@ -93,6 +93,45 @@ def test_every_section_is_read(load, text, name):
     assert program.upper.tolist() == [6, INF, INF, 10, INF, 5, 5]
 
 
+TWO_OBJECTIVES = (
+    MPS.replace(" N  profit", " N  waste\n N  profit")
+    .replace("    y profit", "    y waste 8\n    y profit")
+    .replace("    rhs profit -7", "    rhs profit -7 waste 5")
+)
+
+
+@pytest.mark.parametrize(
+    "section",
+    ["OBJNAME\n    profit", "OBJNAME profit", "objname\tprofit ", "ObjName\n* why\n\n profit"],
+)
+@pytest.mark.parametrize("before", ["OBJSENSE", "ROWS"])
+@pytest.mark.parametrize("quadratic", ["QUADOBJ", "QSECTION waste\n    y y 6\nQSECTION profit"])
+def test_objname_picks_the_objective(load, section, before, quadratic):
+    text = TWO_OBJECTIVES.replace(before, f"{section}\n{before}").replace("QUADOBJ", quadratic)
+    found, expected = (numbers(load(t, rhs={"cap": "s"}), s=20) for t in (text, MPS))
+    assert (found.cost.tolist(), found.constant) == ([-3, -2, -1], -7)
+    assert found.hessian.dense.tolist() == expected.hessian.dense.tolist()
+    assert found.lower.tolist() == expected.lower.tolist()
+    assert found.upper.tolist() == expected.upper.tolist()
+
+
+def test_objname_changes_the_decision(load):
+    text = (
+        "NAME t\nOBJSENSE\n MAX\nOBJNAME\n profit\nROWS\n N waste\n N profit\n L r1\nCOLUMNS\n"
+        " x waste 1 r1 1\n x profit 9\n y waste 2 r1 1\nRHS\n rhs r1 4\nENDATA\n"
+    )
+    table = invopt.predict(load(text, cost={}, rhs={"r1": "c"}), None, {"c": 4})
+    assert [*table["x"], *table["y"]] == pytest.approx([4, 0])
+
+
+def test_a_column_may_be_called_objname(load):
+    assert load(MPS.replace("x.2", "objname").split("QUADOBJ")[0] + "ENDATA").variables == (
+        "x[1]",
+        "objname",
+        "y",
+    )
+
+
 def test_an_lp_file_is_read(load):
     model = load("\ufeff" + LP, "demo.lp", rhs={"R1": "gap"})
     program = numbers(model, gap=-2)
@@ -140,6 +179,9 @@ def test_a_pattern_replaces_only_coefficients_that_exist(load):
         ({"coefficients": {"down": {"x*": 1}}}, "matches no coefficient"),
         ({"unknowns": {"d*": (0, 1)}}, r"'d\*' matches no name"),
         ({"name": "demo.txt"}, "must end in .mps or .lp"),
+        ({"text": MPS.replace("ROWS", "OBJNAME cap\nROWS")}, "'cap', which is not an N.*profit"),
+        ({"text": MPS.replace("ROWS", "OBJNAME\n gain\nROWS")}, "OBJNAME names 'gain'"),
+        ({"text": "max: 3x + 2y;\nx + y <= 4;\n", "name": "a.lp"}, "write MPS instead"),
         ({"text": ""}, "cannot read .*demo.mps"),
         ({"text": MPS[:200]}, "cannot read .*demo.mps"),
         ({"text": MPS.replace("cap 4\n", "cab 4\n")}, 'Row name "cab"'),
