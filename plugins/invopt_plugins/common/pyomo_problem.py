@@ -34,7 +34,9 @@ def read_pyomo(
 
     `columns` gives the column of the data for each Param that is a signal.
     """
+    constraints = _constraints(model)
     _refuse_unsupported(model)
+    _refuse_annotations(model, constraints)
     reader = _Reader(Entries({name: name for name in unknowns} | dict(columns)), unknowns)
     objectives = list(model.component_data_objects(pyo.Objective, active=True))
     if len(objectives) != 1:
@@ -43,7 +45,7 @@ def read_pyomo(
     with _reading(objectives[0]):
         cost, constant, hessian = reader.terms(objectives[0].expr, quadratic=True)
         _check_objective(cost, hessian, unknowns, objectives[0].is_minimizing())
-    for constraint in model.component_data_objects(pyo.Constraint, active=True):
+    for constraint in constraints:
         with _reading(constraint):
             reader.add_row(constraint)
 
@@ -111,7 +113,7 @@ class _Reader:
 
     def add_row(self, constraint: Any) -> None:
         """Add a constraint, turned so that its dual has the sign that its author would expect."""
-        name, relation = name_of(constraint), constraint.expr
+        name, relation = name_of(constraint), _relation(constraint)
         low: Value = -math.inf
         high: Value = math.inf
         if isinstance(relation, expr.RangedExpression):
@@ -184,6 +186,19 @@ class _Reader:
         return total
 
 
+def _constraints(model: Any) -> list[Any]:
+    """Return each active constraint once. `component_data_objects` fails on a MatrixConstraint."""
+    components = model.component_objects(pyo.Constraint, active=True)
+    return list({id(c): c for part in components for c in part.values() if c.active}.values())
+
+
+def _relation(constraint: Any) -> Any:
+    # Both of Pyomo's MatrixConstraint classes are Mappings, and their rows have no `expr`.
+    if isinstance(constraint.parent_component(), Mapping):
+        return expr.RangedExpression((constraint.lower, constraint.body, constraint.upper), False)
+    return constraint.expr
+
+
 def _side(side: Value, shift: Value) -> Value:
     """Move the body's constant to a side. An infinite side stays as it is."""
     return side if shift == 0 or side in (math.inf, -math.inf) else side - shift
@@ -226,6 +241,23 @@ def _refuse_unsupported(model: Any) -> None:
             raise invopt.InputError(
                 f"{kind.__name__} {name_of(component)} is not supported; deactivate it, "
                 "or transform the model into linear constraints first"
+            )
+
+
+def _refuse_annotations(model: Any, constraints: list[Any]) -> None:
+    """Refuse conditions that exist only as marks for Pyomo's NL writer."""
+    for constraint in constraints:
+        if any(hasattr(constraint, mark) for mark in ("_complementarity_type", "_complementarity")):
+            raise invopt.InputError(
+                f"Complementarity {name_of(constraint.parent_block())} is not supported, also "
+                "after mpec.standard_form or mpec.nl; deactivate it, or transform the model "
+                "with mpec.simple_disjunction and then gdp.bigm instead"
+            )
+    for suffix in model.component_objects(pyo.Suffix, active=True):
+        if suffix.local_name == "sosno" and any(suffix.values()):
+            raise invopt.InputError(
+                f"Suffix {name_of(suffix)} declares SOS sets, which are not supported; "
+                "delete it, or write the sets with binary variables"
             )
 
 

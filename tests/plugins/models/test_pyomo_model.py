@@ -8,7 +8,10 @@ import pyomo.environ as pyo
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyomo.core.base.matrix_constraint import MatrixConstraint
 from pyomo.gdp import Disjunction
+from pyomo.mpec import Complementarity, complements
+from pyomo.repn.beta.matrix import compile_block_linear_constraints
 
 import invopt_framework as invopt
 
@@ -374,6 +377,87 @@ def test_what_is_unsupported_is_refused_by_name(change, keys, message):
     change(m)
     with pytest.raises(invopt.InputError, match=message):
         compiled(m, **keys)
+
+
+def supplied():
+    """With no further condition, a demand of 4 is met by 4 and 0 at the usual costs."""
+    m = small()
+    m.balance = pyo.Constraint(expr=_total(m) >= m.demand)
+    return m
+
+
+def plants(m, demand=4):
+    found = decided(compiled(m), COSTS, demand=demand)
+    return [found["p[1]"], found["p[2]"]]
+
+
+def transformed(m, *names):
+    for name in names:
+        m = pyo.TransformationFactory(name).create_using(m)
+    return m
+
+
+@pytest.mark.parametrize("steps", [[], ["mpec.standard_form"], ["mpec.nl"]], ids=str)
+@pytest.mark.parametrize("place", ["either", r"site\[a\].either"])
+@pytest.mark.parametrize("index", [(), ([1, 2],)], ids=["scalar", "indexed"])
+def test_complementarity_is_refused_by_name_in_every_form(steps, place, index):
+    m = supplied()
+    m.site = pyo.Block(["a"])
+    block = m if place == "either" else m.site["a"]
+    pair = complements(m.p[1] >= 0, m.p[2] >= 0)
+    block.either = Complementarity(*index, rule=(lambda _, i: pair) if index else (lambda _: pair))
+    with pytest.raises(invopt.InputError, match=f"Complementarity {place}"):
+        compiled(transformed(m, *steps))
+
+
+def test_complementarity_as_a_product_is_refused_as_nonlinear():
+    m = supplied()
+    m.either = Complementarity(expr=complements(m.p[1] >= 0, m.p[2] >= 0))
+    with pytest.raises(invopt.InputError, match=r"either\.ccon: .* is nonlinear"):
+        compiled(transformed(m, "mpec.simple_nonlinear"))
+
+
+def test_complementarity_is_read_where_no_condition_is_lost():
+    m = supplied()
+    m.either = Complementarity(expr=complements(m.p[1] >= 0, m.p[2] >= 1))
+    assert plants(transformed(m, "mpec.simple_disjunction", "gdp.bigm")) == pytest.approx([3, 1])
+    off = transformed(m, "mpec.standard_form")
+    off.either.deactivate()
+    assert plants(off) == pytest.approx([4, 0])
+    m.either.set_value(complements(m.p[2] == 2, m.p[1]))
+    assert plants(transformed(m, "mpec.standard_form")) == pytest.approx([2, 2])
+
+
+@pytest.mark.parametrize("name", ["sosno", "site.sosno"])
+def test_sets_in_a_sosno_suffix_are_refused(name):
+    m = supplied()
+    m.site = pyo.Block()
+    block = m if name == "sosno" else m.site
+    block.sosno = pyo.Suffix(direction=pyo.Suffix.EXPORT)
+    assert plants(m) == pytest.approx([4, 0])
+    block.sosno[m.p[1]] = block.sosno[m.p[2]] = 1
+    with pytest.raises(invopt.InputError, match=f"Suffix {name} declares SOS"):
+        compiled(m)
+
+
+@pytest.mark.parametrize("array", [list, np.array])
+@pytest.mark.parametrize(("low", "high"), [(None, 1), (-np.inf, 1), (1, 1), (0, 1)])
+def test_a_matrix_constraint_is_read(array, low, high):
+    m = supplied()
+    rows = map(array, ([1.0, -1.0, 1.0], [0, 1, 1], [0, 2, 3], [low, 3], [high, None]))
+    m.rows = MatrixConstraint(*rows, [m.p[1], m.p[2]])
+    m.rows[1].deactivate()
+    assert plants(m) == pytest.approx([2.5, 1.5])
+    m.rows[1].activate()
+    assert plants(m)[1] == pytest.approx(3)
+
+
+def test_compiled_linear_constraints_are_read():
+    m = small()
+    m.gap = pyo.Constraint(expr=m.p[1] - m.p[2] <= 1)
+    compile_block_linear_constraints(m, "rows")
+    m.balance = pyo.Constraint(expr=_total(m) >= m.demand)
+    assert plants(m) == pytest.approx([2.5, 1.5])
 
 
 SCRIPT = """\
