@@ -15,7 +15,7 @@ from invopt_framework.files.headers import MAX_TITLE_ROWS, Candidate, Wanted, fi
 
 # Tab comes first: a lone column is then not cut at its decimal commas.
 _SEPARATORS = "\t,;| "
-_GROUPED = re.compile(r"-?\d{1,3}(\.\d{3})*")
+_GROUPED = re.compile(r"[-(]?\d{1,3}(\.\d{3})*\)?")
 _OPEN_INDEX = re.compile(r"\w\[[^\[\]]*$")
 
 
@@ -124,7 +124,7 @@ def _plain_block(
     import pyarrow.csv
 
     text = "".join(chunk)
-    if '"' in text or ", " in text or not numeric:
+    if '"' in text or ", " in text or not numeric or any(row[0] == " " for row in chunk):
         return None
     types = {str(p): "string" for p in range(len(header))} | {str(p): "float64" for p in numeric}
     try:

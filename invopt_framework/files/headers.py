@@ -18,7 +18,7 @@ MAX_TITLE_ROWS = 100
 # What parts two digits is kept, since x_1_11 is not x_11_1; so is the sign in price-1.
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)[\s_]+(?=\d)")
 _DECORATION = re.compile(r"""^[#'\s]+|[\s_"\ufeff\u200b]|-(?=[^\W\d])|'(?=.*\])""")
-_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_NUMBER = re.compile(r"\s*[-+(]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\)?\s*")
 
 
 @functools.lru_cache(maxsize=65_536)
@@ -123,5 +123,7 @@ def _missing(names: list[str], spare: list[str]) -> InputError:
         advice = f"the other columns are {listed(f'{c!r:.40}' for c in by_folded.values())}"
     else:
         advice = "add it, correct the name in the model, or list it there under [unknowns]"
+    if not ("".join(names).isascii() or "".join(by_folded.values()).isascii()):
+        advice += "; if the file's names come out garbled, save it as UTF-8"
     more = f" (also missing: {listed(names[1:])})" if names[1:] else ""
     return InputError(f"column {names[0]!r} is missing; {advice}{more}")

@@ -1,7 +1,7 @@
 """Reads numbers as a table writes them, with a decimal point or a decimal comma.
 
 A cell such as 1,234 means two things. It is read only where other cells show which: 0,5 shows a
-decimal comma, and 1,234.5 a comma that groups thousands.
+decimal comma, and 1,234.5 a comma that groups thousands. Parentheses, as in accounts, mean a minus.
 """
 
 import contextlib
@@ -19,7 +19,8 @@ LARGEST = 1e100
 """Sums of squares of numbers below this cannot overflow."""
 
 _EMPTY = frozenset({"", "NA", "NaN", "nan", "<NA>"})
-_PLAIN_SIGNS = str.maketrans("−－．，", "--.,")
+_PLAIN_SIGNS = str.maketrans("−－．，（）", "--.,()")
+_PARENTHESISED = re.compile(r"\(\s*([.,]?\d[^()]*)\)")
 _OTHER = {".": ",", ",": "."}
 _NAMES = {".": "point", ",": "comma"}
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -55,8 +56,9 @@ class Notation:
 
     def complaint(self, cell: Any) -> str:
         """Say why a cell that is not empty gave no finite number."""
-        text = _tidy(str(cell))
-        shown = repr(text if len(text) <= 40 else text[:37] + "...")
+        written = str(cell).strip()
+        text = _tidy(written)
+        shown = repr(written if len(written) <= 40 else written[:37] + "...")
         if _AMBIGUOUS.fullmatch(text):
             whole, fraction = re.split("[.,]", text)
             return (
@@ -108,7 +110,9 @@ class Notation:
 
 
 def _tidy(text: str) -> str:
-    return text.strip().translate(_PLAIN_SIGNS)
+    text = text.strip().translate(_PLAIN_SIGNS)
+    negative = _PARENTHESISED.fullmatch(text)
+    return f"-{negative[1].rstrip()}" if negative else text
 
 
 def _shows(text: str, mark: str) -> bool:

@@ -21,6 +21,8 @@ MAX_LINE = 100_000_000
 
 _WORKBOOK, _PARQUET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), b"PAR1"
 _FENCE = re.compile(r"```\w*\s*")
+# What `surrogateescape` makes of a bad byte, and the zeros of UTF-16.
+_NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 _JSON = re.compile(r"\s*(\{|\[\s*(\{|\]|$))")
 
 
@@ -32,7 +34,7 @@ def file_name(data: Any) -> str | None:
 
 
 def blocks(data: Any, wanted: Wanted, singly: bool = False) -> Iterator[Block]:
-    """Yield a table's rows. With `singly`, each line is yielded as soon as it has arrived."""
+    """Yield a table's rows. `singly` is for a live feed: UTF-8, each line as soon as it arrives."""
     if file_name(data) is not None:
         yield from _file_blocks(data, wanted, singly)
     elif isinstance(data, Mapping):
@@ -73,12 +75,16 @@ def _file_blocks(source: Any, wanted: Wanted, singly: bool) -> Iterator[Block]:
 
                 yield from workbook_blocks(file, wanted, sheet)
                 return
-            file = decoded(file)
-            # Left attached, the wrapper would close a file that belongs to the caller.
-            stack.callback(lambda: file.closed or file.detach())
+            if singly:
+                file = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
+                # Left attached, the wrapper would close a file that belongs to the caller.
+                stack.callback(lambda: file.closed or file.detach())
+            else:
+                file = decoded(file)
         if sheet is not None:
             raise InputError("only a workbook has sheets")
-        yield from _text_blocks(_lines(file), wanted, singly)
+        lines = _lines(file)
+        yield from _text_blocks(_utf8_only(lines) if singly else lines, wanted, singly)
 
 
 def _with_magic(file: Any, singly: bool) -> tuple[IO[bytes], bytes]:
@@ -98,6 +104,16 @@ def _lines(file: IO[str]) -> Iterator[str]:
             raise InputError(f"a line is longer than the limit of {MAX_LINE:,} characters")
         # A table that was copied from a page may come with its code fence.
         yield "\n" if line.startswith("```") and _FENCE.fullmatch(line) else line
+
+
+def _utf8_only(lines: Iterator[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if _NOT_UTF8.search(line):
+            raise InputError(
+                f"line {number} is not UTF-8, which a live feed must be; convert it, as with "
+                "`iconv -f ENCODING -t UTF-8`, or give the file's path in place of -"
+            )
+        yield line
 
 
 def _text_blocks(lines: Iterator[str], wanted: Wanted, singly: bool) -> Iterator[Block]:

@@ -18,7 +18,6 @@ from invopt_framework.files.reader import Reader
 from invopt_framework.files.records import as_record, record_blocks
 from invopt_framework.files.sources import file_name
 from invopt_framework.files.text import naming
-from invopt_framework.files.totals import refuse_summed_totals
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
 
@@ -30,10 +29,10 @@ def read_observations(model: Model, data: Any, *, decisions: bool = True) -> Obs
     """
     if isinstance(data, Observations):
         return data
-    reader, name = Reader(model, decisions), file_name(data)
-    with naming(name):
+    reader = Reader(model, decisions)
+    with naming(file_name(data)):
         rows = Observations.joined([reader.observations(part) for part in reader.parse(data)])
-        return _checked(model, rows, name) if decisions else rows
+        return _checked(model, rows) if decisions else rows
 
 
 def read_row(model: Model, row: Mapping[str, Any], line: int) -> Observations:
@@ -55,7 +54,7 @@ def read_row(model: Model, row: Mapping[str, Any], line: int) -> Observations:
 
 
 def iter_rows(model: Model, source: Any) -> Iterator[Observations]:
-    """Yield each row as soon as its line has arrived, keeping none."""
+    """Yield each row of a live feed, which is UTF-8, as soon as it has arrived, keeping none."""
     reader = Reader(model)
     with naming(file_name(source)):
         for part in reader.parse(source, singly=True):
@@ -68,6 +67,7 @@ def read_groups(model: Model, data: Any, column: str) -> dict[str, Observations 
     reader, name = Reader(model, labels=(column,)), file_name(data)
     parts: dict[str, list[Observations]] = {}
     errors: dict[str, InputError] = {}
+    spellings: dict[str, tuple[str, int]] = {}
 
     @contextlib.contextmanager
     def within(label: str) -> Iterator[None]:
@@ -81,22 +81,29 @@ def read_groups(model: Model, data: Any, column: str) -> dict[str, Observations 
         for part in reader.parse(data):
             members = collections.defaultdict(list)
             for row, cell in enumerate(part.block.column(part.places[-1])):
-                members[unicodedata.normalize("NFC", as_text(cell).strip())].append(row)
-            for label, rows in members.items():
+                members[unicodedata.normalize("NFC", as_text(cell))].append(row)
+            for written, rows in members.items():
+                label, line = written.strip(), part.block.lines[rows[0]]
+                first, first_line = spellings.setdefault(label.casefold(), (written, line))
+                if label and written != first:
+                    raise InputError(
+                        f"column {column!r}: the labels {first!r} (row {first_line}) and "
+                        f"{written!r} (row {line}) differ only in case or surrounding space; "
+                        "spell them alike if they are one group, or else rename one"
+                    )
                 kept = parts.setdefault(label, [])
                 with within(label):
                     if not label:
-                        line = part.block.lines[rows[0]]
                         raise InputError(f"row {line}, column {column!r}: the label is empty")
                     kept.append(reader.observations(part, np.array(rows)))
     groups = {}
     for label in parts.keys() - errors.keys():
         with within(label):
-            groups[label] = _checked(model, Observations.joined(parts[label]), name)
+            groups[label] = _checked(model, Observations.joined(parts[label]))
     return {label: errors.get(label) or groups[label] for label in parts}
 
 
-def _checked(model: Model, rows: Observations, file: str | None) -> Observations:
+def _checked(model: Model, rows: Observations) -> Observations:
     """Apply the checks that need all the rows."""
     if np.isnan(rows.values).all():
         raise InputError(
@@ -104,6 +111,4 @@ def _checked(model: Model, rows: Observations, file: str | None) -> Observations
         )
     if not rows.weights.any():
         raise InputError(f"every weight in column {model.row_weight!r} is zero")
-    if file is not None:
-        refuse_summed_totals(rows, len(model.signals))
     return rows

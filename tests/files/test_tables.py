@@ -61,6 +61,7 @@ TEXTS = {
     "grouped by spaces": "price;x1;x2\n1\u00a0234,5;-2;3\n0,25;;4,125\n",
     "grouped by commas": CLEAN.replace("1234.5", '"1,234.5"'),
     "aligned": " price  x1  x2\n1234.5  -2   3\n  0.25  NA 4.125 \n",
+    "parentheses": CLEAN.replace("-2", "(2)"),
     "titles": "price x1 x2 in May\nunits,5\n\n" + CLEAN,
     "empty rows": CLEAN.replace("3\n", "3\n\n  \n,,\n# checked\n") + ",,\n",
     "commented header": "# " + CLEAN,
@@ -85,12 +86,18 @@ def test_a_text_gives_the_clean_numbers_whole_and_row_by_row(text):
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [("Größe", e) for e in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")]
-    + [("coût", "cp1252"), ("año", "cp1252"), ("Цена товара", "cp1251"), ("価格表", "cp932")],
+    [("Größe", e) for e in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")]
+    + [("coût de la matière première", "cp1252"), ("Množství", "cp1250"), ("Цена товара", "cp1251")]
+    + [("価格表", "cp932"), ("가격", "cp949"), ("价格", "gb18030")],
 )
 def test_encodings(name, encoding):
     content = CLEAN.replace("price", name).encode(encoding)
     is_clean(read_observations(model_of(name), io.BytesIO(content)))
+
+
+def test_a_garbled_name_comes_with_its_remedy():
+    with pytest.raises(invopt.InputError, match=r"'año' is missing.* save it as UTF-8"):
+        read(CLEAN.replace("price", "ańo"), model_of("año"))
 
 
 @pytest.mark.parametrize(
@@ -156,7 +163,13 @@ FAULTS = {
     HEAD + "1,2\n": "row 2 has 2 cells",
     'price,x1,x2,note\n1,2,3,"a\n4,5,6,b\n': "row 2: .* unclosed quote",
     "day,price,x1,x2\n1,1,2,3\nTotal,1,2,3\n": "row 3 .* totals",
-    HEAD + "1,2,3\n" * 6 + "6,12,18\n": "row 8 is the sum",
+    HEAD + "1,(-5),3\n": r"'\(-5\)' is not a number",
+    HEAD + "1,-(5),3\n": r"'-\(5\)' is not a number",
+    HEAD + "1,(5,3\n": r"'\(5' is not a number",
+    HEAD + "1,(5 kg),3\n": r"'\(5 kg\)' is not a number",
+    HEAD + "1,(),3\n": r"'\(\)' is not a number",
+    HEAD + '5,"(1,234)",3\n': r"'\(1,234\)' is ambiguous; write -1234",
+    "price\tx1\tx2\n(1.234)\t1\t3\n950\t1\t3\n": r"'\(1.234\)' is ambiguous",
     '{"price": 1, "x1": 2, "x2": 3}\n{"price": 1,\n': "line 2 is not JSON",
     '{"price": 1, "x1": 2, "x2": 3, "x1": 4}': "duplicate key 'x1'",
     '{"price": 1, "x1": [2], "x2": 3}': "column 'x1': '.2.' is not a number",
@@ -200,6 +213,30 @@ def test_names_that_look_alike_stay_apart():
         read("x_11_1,y,price\n1,2,3\n", model_of(variables=("x_1_11", "y")))
 
 
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("(5.25)", -5.25),
+        ("(5,25)", -5.25),
+        ("( .5 )", -0.5),
+        ("(1,234.5)", -1234.5),
+        ("(1.234,5)", -1234.5),
+        ("(1 234,5)", -1234.5),
+        ("（５）", -5),
+    ],
+)
+def test_parentheses_mean_a_minus(cell, value):
+    assert numbers(read(f"price;x1;x2\n1;{cell};3\n")).tolist() == [[1, value, 3]]
+    assert numbers(read_row(MODEL, {"price": 1, "x1": cell, "x2": 3}, 1))[0, 1] == value
+
+
+def test_a_last_row_that_happens_to_be_the_sum_is_data():
+    model = invopt.make_model("qp", variables=["x"], Q=[1], c=["-k * dose"], unknowns={"k": (0, 9)})
+    text = "dose,x\n" + "".join(f"{2**i},{3 * 2**i}\n" for i in range(12))
+    estimate = invopt.fit(model, io.StringIO(text))
+    assert (estimate.observations, estimate.theta["k"]) == (12, pytest.approx(3))
+
+
 def test_weights():
     model = model_of(row_weight="w")
     assert read("W,price,x1,x2\n2,1,1,1\n0,1,1,1\n", model).weights.tolist() == [2, 0]
@@ -224,11 +261,31 @@ def test_a_row_is_given_while_the_pipe_is_still_open(first):
 
 
 def test_a_bad_cell_loses_only_its_group():
-    text = "id,price,x1,x2\n007,1,2,3\nb,1,oops,3\n7,4,5,6\n007 ,7,8,9\n"
+    text = "id,price,x1,x2\n007,1,2,3\nb,1,oops,3\n7,4,5,6\n007,7,8,9\n"
     groups = read_groups(MODEL, io.StringIO(text), "ID")
     assert list(groups) == ["007", "b", "7"]
     assert numbers(groups["007"]).tolist() == [[1, 2, 3], [7, 8, 9]]
     assert "row 3, column 'x1'" in str(groups["b"])
+
+
+@pytest.mark.parametrize("other", ["north", "North ", "NORTH\u00a0"])
+def test_labels_that_differ_only_in_case_or_space_are_both_named(monkeypatch, other):
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 8)
+    text = "id," + HEAD + "North,1,2,3\n" * 5 + f"{other},1,2,3\n"
+    with pytest.raises(invopt.InputError) as caught:
+        read_groups(MODEL, io.StringIO(text), "id")
+    assert f"'North' (row 2) and {other!r} (row 7)" in str(caught.value)
+
+
+def test_a_label_with_a_leading_space_in_a_frame_is_named():
+    with pytest.raises(invopt.InputError, match=r"'a' .* and ' a' "):
+        read_groups(MODEL, COLUMNS | {"id": ["a", " a"]}, "id")
+
+
+def test_a_label_that_is_always_padded_alike_is_one_group(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 8)
+    groups = read_groups(MODEL, io.StringIO("id," + HEAD + " a ,1,2,3\n" * 9), "id")
+    assert {label: len(rows) for label, rows in groups.items()} == {"a": 9}
 
 
 def test_a_table_of_many_blocks_keeps_its_numbers_and_lines(monkeypatch):
@@ -271,6 +328,6 @@ def test_a_small_csv_imports_nothing_heavy(cases):
 import sys, invopt_framework as invopt
 from invopt_framework.files.tables import read_observations
 read_observations(invopt.load_model({str(cases / "idle_plant.toml")!r}), "-")
-print(*{{"chardet", "narwhals", "pandas", "pyarrow", "python_calamine"}} & set(sys.modules))"""
+print(*{{"narwhals", "pandas", "pyarrow", "python_calamine"}} & set(sys.modules))"""
     table = (cases / "idle_plant.csv").read_bytes()
     assert subprocess.check_output([sys.executable, "-c", code], input=table).strip() == b""
