@@ -40,6 +40,11 @@ class Registered:
     factory: type[Any]
     provider: str
 
+    @property
+    def shipped(self) -> bool:
+        """Whether it comes with this distribution."""
+        return self.provider.startswith(f"{DISTRIBUTION} (")
+
 
 @attrs.frozen
 class Fault:
@@ -97,11 +102,11 @@ class Registry:
             except (Exception, SystemExit) as error:
                 self.faults.append(Fault(provider, f"{prefix}: {described(error)}", name))
 
-        hooks: dict[str, Callable[[], Any]] = {}
+        hooks: list[tuple[str, Callable[[], Any]]] = []
         with recording("failed to load"):
             hooks, mistakes = _hooks(manager, load())
             self.faults += [Fault(provider, mistake, name) for mistake in mistakes]
-        for kind, hook in hooks.items():
+        for kind, hook in hooks:
             with recording(f"{HOOKS[kind]} failed"):
                 given = hook()
                 if given is None:
@@ -187,8 +192,8 @@ def _loaded(plugin: object) -> object:
 
 def _hooks(
     manager: pluggy.PluginManager, plugin: Any
-) -> tuple[dict[str, Callable[[], Any]], list[str]]:
-    """Return a plugin's hooks by kind, and the mistakes in how it declares them."""
+) -> tuple[list[tuple[str, Callable[[], Any]]], list[str]]:
+    """Return a plugin's hooks, each with its kind, and the mistakes in how it declares them."""
     wanted = getattr(plugin, "invopt_api_version", API_VERSION)
     if type(wanted) is not int:
         raise InputError(f"invopt_api_version must be a whole number, not {wanted!r}")
@@ -201,13 +206,14 @@ def _hooks(
     try:
         manager.register(plugin, "plugin")
         callers = manager.get_hookcallers(plugin) or ()
-        marked = {caller.name: caller.get_hookimpls()[0] for caller in callers}
+        # With `specname`, several functions may implement one hook.
+        marked = [(caller.name, impl) for caller in callers for impl in caller.get_hookimpls()]
     except pluggy.PluginValidationError as error:
         raise InputError(f"a hook takes no arguments ({' '.join(str(error).split())})") from None
     finally:
         # One plugin is registered at a time, so that each fault has a known provider.
         manager.unregister(name="plugin")
-    functions = {impl.function for impl in marked.values()}
+    functions = {impl.function for _, impl in marked}
     unmarked = [
         name
         for name in dir(plugin)
@@ -218,12 +224,15 @@ def _hooks(
     mistakes = [f"{name} lacks the decorator @invopt.hookimpl" for name in unmarked]
     mistakes += [
         str(unrecognised("hook", name, HOOKS.values()))
-        for name in (*(name for name, impl in marked.items() if not impl.optionalhook), *unmarked)
+        for name in (*(name for name, impl in marked if not impl.optionalhook), *unmarked)
         if name not in HOOKS.values()
     ]
     if not marked and not unmarked:
         mistakes.append(f"it has no hooks; mark one of {listed(HOOKS.values())} @invopt.hookimpl")
-    return {kind: marked[name].function for kind, name in HOOKS.items() if name in marked}, mistakes
+    hooks = [
+        (kind, impl.function) for kind in HOOKS for name, impl in marked if name == HOOKS[kind]
+    ]
+    return hooks, mistakes
 
 
 def _read_twice(*factories: type[Any]) -> bool:

@@ -56,6 +56,20 @@ BROKEN = {
 }
 
 
+def test_every_hook_of_one_kind_is_called():
+    def marked(name):
+        @invopt.hookimpl(specname="invopt_losses")
+        def losses():
+            yield invopt.Component(name, type(name, (), {"residuals": lambda *_: None}))
+
+        return losses
+
+    plugin = types.SimpleNamespace(
+        invopt_losses=marked("a"), invopt_more=marked("b"), c=marked("c")
+    )
+    assert registry([plugin]).components["loss"].keys() >= {"a", "b", "c"}
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """Every broken plugin at once, and after them a sound one that prints as it loads."""
