@@ -46,6 +46,7 @@ from .fitting.groups import fit_groups as fit_groups
 from .fitting.misfit import Misfit as Misfit
 from .fitting.misfit import Pull as Pull
 from .fitting.misfit import Score as Score
+from .fitting.orphans import end_with_parent as end_with_parent
 from .fitting.prediction import predict as predict
 from .fitting.region import Region as Region
 from .fitting.region import with_distance as with_distance

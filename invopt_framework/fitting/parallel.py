@@ -5,11 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import numbers
+import os
+import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, CancelledError
 from typing import Any, TypeVar
 
 from invopt_framework.errors import InputError, PlanningError, SolveError
+from invopt_framework.fitting.orphans import end_with_parent
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,6 +37,7 @@ def spread(
     *,
     progress: Callable[[int, int], None] | None = None,
     lost: Callable[[SolveError], R] | None = None,
+    finished: Callable[[int, R], None] | None = None,
 ) -> list[R]:
     """Return `function(item)` for each item, in order.
 
@@ -40,6 +45,7 @@ def spread(
     Dask scheduler, or a client, and takes their place. Each call gets one BLAS thread, so that
     its rounding is the same wherever it runs. Work that dies with its worker is run again; an item
     that no worker can finish raises an error, or else gets what `lost` makes of that error.
+    `finished` is called with each item's place and result, as soon as there is one.
     """
     work, jobs = dict(enumerate(items)), job_count(jobs)
     if scheduler is not None:
@@ -55,6 +61,8 @@ def spread(
                 raise result
             result = lost(result)
         results[place] = result
+        if finished is not None:
+            finished(place, result)
         if progress is not None:
             progress(len(results), len(work))
     return [results[place] for place in work]
@@ -88,13 +96,22 @@ def _placed(function: Callable[[T], R], place: int, item: T) -> tuple[int, R]:
     return place, function(item)
 
 
+def _start_worker(parent: int, from_main_thread: bool) -> None:
+    # Ctrl-C reaches every process of a terminal. The parent answers it, and ends its workers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    end_with_parent(parent, from_main_thread)
+
+
 def _on_processes(
     function: Callable[[T], R], work: Mapping[int, T], jobs: int
 ) -> Iterator[tuple[int, Any]]:
     import joblib
 
+    origin = os.getpid(), threading.current_thread() is threading.main_thread()
     # Loky starts fresh interpreters: a fork would copy the locks of a solver's threads.
-    with joblib.parallel_config("loky", inner_max_num_threads=1):
+    with joblib.parallel_config(
+        "loky", inner_max_num_threads=1, initializer=_start_worker, initargs=origin
+    ):
         run = joblib.Parallel(
             min(jobs, len(work)), return_as="generator_unordered", batch_size=1, max_nbytes=None
         )

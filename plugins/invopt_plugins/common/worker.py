@@ -9,9 +9,11 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from invopt_framework import end_with_parent
 from invopt_plugins.common.solvers import interruptible
 
 _T = TypeVar("_T")
@@ -22,7 +24,9 @@ def in_worker(function: Callable[..., _T], *arguments: object) -> _T | None:
     """Return what a module's function returns in the worker, or None if the worker dies."""
     worker: Any = _idle.pop() if _idle else None
     if worker is None or worker.poll() is not None:
-        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+        from_main_thread = threading.current_thread() is threading.main_thread()
+        origin = str(os.getpid()), str(int(from_main_thread))
+        command, pipe = [sys.executable, "-P", "-m", __name__, *origin], subprocess.PIPE
         worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
         atexit.register(_end, worker)
 
@@ -48,7 +52,8 @@ def _end(worker: subprocess.Popen[bytes]) -> None:
     worker.wait()
 
 
-def _serve() -> None:
+def _serve(parent: int, from_main_thread: int) -> None:
+    end_with_parent(parent, bool(from_main_thread))
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Whatever a solver prints must not mix with the replies.
     replies = os.fdopen(os.dup(1), "wb")
@@ -60,4 +65,4 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(*map(int, sys.argv[1:]))
