@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from invopt_framework.errors import InvoptError
+from invopt_framework.cli.ending import prepare_streams, reporting, terminable
 
 COMMANDS = {
     "fit": "Learn a model's unknowns from recorded decisions.",
@@ -35,15 +35,18 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        prepare_streams()
+        with terminable():
+            return super().main(*args, **kwargs)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with reporting():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with reporting():
             return super().invoke(ctx)
-        except InvoptError as error:
-            click.echo(f"Error: {error}", err=True)
-            ctx.exit(error.exit_code)
-        except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            ctx.exit(130)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

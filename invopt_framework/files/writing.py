@@ -35,7 +35,7 @@ def write_table(columns: Mapping[str, Any], path: str | os.PathLike[str] | None 
     """Write columns to a file, whole or not at all, or to standard output. NaN is left empty."""
     if path is None or str(path) == "-":
         if hasattr(sys.stdout, "reconfigure") and not sys.stdout.isatty():
-            sys.stdout.reconfigure(encoding="utf-8", newline="")
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
         _write_delimited(columns, sys.stdout, ",")
         return
     check_writable(path)
@@ -44,7 +44,7 @@ def write_table(columns: Mapping[str, Any], path: str | os.PathLike[str] | None 
         if suffix == ".parquet":
             _write_parquet(columns, scratch)
             return
-        with scratch.open("w", encoding="utf-8", newline="") as file:
+        with scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             if suffix in (".json", ".jsonl", ".ndjson"):
                 _write_json(columns, file, as_lines=suffix != ".json")
             else:
@@ -107,4 +107,6 @@ def _write_parquet(columns: Mapping[str, Any], path: Path) -> None:
             return pyarrow.array([c if c is None else str(c) for c in _values(column)])
 
     table = pyarrow.table({name: array(column) for name, column in columns.items()})
-    pyarrow.parquet.write_table(table, path)
+    # Given a path, Arrow would delete it after a failure, even if it is a pipe.
+    with path.open("wb") as file:
+        pyarrow.parquet.write_table(table, file)
