@@ -27,6 +27,12 @@ def small_data(count, seed=0, a=2.0, b=1.0, noise=0.1):
     return {"u1": u1, "u2": u2, "x1": a * u1 + noise * e1, "x2": b + u2 + noise * e2}
 
 
+def grouped_data(*labels):
+    """Return twelve rows for each label in the column `who`, with a = 1, 2, ... and no noise."""
+    parts = [small_data(12, i, a=1 + i, noise=0) | {"who": [n] * 12} for i, n in enumerate(labels)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def least_squares(data):
     u1, u2, x1, x2 = (np.asarray(data[name]) for name in ("u1", "u2", "x1", "x2"))
     return {"a": u1 @ x1 / (u1 @ u1), "b": (x2 - u2).mean()}

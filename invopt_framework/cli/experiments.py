@@ -10,7 +10,7 @@ from invopt_framework.errors import InputError
 from invopt_framework.experiments import results
 from invopt_framework.experiments.demos import MOST_ROWS, find_experiments
 from invopt_framework.experiments.runs import run_experiment
-from invopt_framework.files.atomic import replacing, write_text
+from invopt_framework.files.atomic import refuse_state, replacing, write_text
 from invopt_framework.fitting.parallel import job_count
 
 
@@ -47,12 +47,14 @@ def command(
         raise InputError(f"{out}: cannot make the folder: {error.strerror}") from None
     # A partial run gets a file of its own, so that it does not wipe a whole run's tables.
     page = out / f"{'-'.join(['results', *(e.name for e in experiments if only)])}.md"
+    pictures = [out / f"{experiment.name}.png" for experiment in experiments]
+    for path in (page, *pictures):
+        refuse_state(path)
     parts = [results.preface(seeds)]
     click.echo(parts[0])
-    for experiment in experiments:
+    for experiment, picture in zip(experiments, pictures, strict=True):
         with progress_bar(experiment.title) as progress:
             runs = run_experiment(experiment, seeds, rows, jobs, progress)
-        picture = out / f"{experiment.name}.png"
         with replacing(picture) as scratch:
             scratch.write_bytes(rendered(results.figure(experiment, runs), "png", 90))
         parts.append(results.section(experiment, runs, picture.name))

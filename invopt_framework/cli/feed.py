@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import attrs
 import click
+import numpy as np
 
 from invopt_framework.cli.display import number, printable
 from invopt_framework.files import tables
@@ -16,6 +17,7 @@ from invopt_framework.fitting.fit import concluded
 from invopt_framework.fitting.journal import journal
 from invopt_framework.fitting.recipe import Recipe
 from invopt_framework.fitting.trace import Step, Trace
+from invopt_framework.fitting.trace_file import TraceFile
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
 
@@ -30,26 +32,29 @@ def fit_feed(
     append: bool,
     as_json: bool,
     trace: Trace | None,
+    trace_file: TraceFile | None,
 ) -> Estimate:
     """Follow standard input to its end. Only the latest rows are kept, to score the estimate."""
     width = len(model.signals) + len(model.observed.columns)
     most = min(_MOST_ROWS_KEPT, _MOST_CELLS_KEPT // width + 1)
     latest: collections.deque[Observations] = collections.deque(maxlen=most)
+    count = 0
 
     def arriving() -> Iterator[Observations]:
+        nonlocal count
         for row in tables.iter_rows(model, "-"):
-            latest.append(row)
+            if row.weights[0]:
+                latest.append(row)
+                count += 1
             yield row
 
-    def emit(step: Step) -> None:
-        if trace is not None:
-            trace.add(step)
-        click.echo(json_text(attrs.asdict(step), None) if as_json else _line(step), nl=False)
-
     with journal(model, recipe, state, append) as run:
-        for step in run.steps(arriving()):
-            emit(step)
-    return attrs.evolve(concluded(run, Observations.joined(latest), emit), trace=trace)
+        for step in run.steps(arriving(), trace_file):
+            if trace is not None:
+                trace.add(step)
+            click.echo(json_text(attrs.asdict(step), None) if as_json else _line(step), nl=False)
+    rows = Observations.joined(latest or [model.observations(np.empty((0, len(model.signals))))])
+    return attrs.evolve(concluded(run, rows, count <= most), trace=trace)
 
 
 def _line(step: Step) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from invopt_framework.fitting.fit import fit_table
 from invopt_framework.fitting.groups import GroupEstimates, fit_each
 from invopt_framework.fitting.recipe import Recipe
 from invopt_framework.fitting.trace import Trace
+from invopt_framework.fitting.trace_file import TraceFile
 
 
 @click.command("fit")
@@ -93,19 +95,26 @@ def command(
     need = "--trace" if trace else None
     recipe = Recipe(wanted, settings, plugins, warm_start, holdout, jobs, scheduler, need)
     live = data == "-" and by is None and holdout is None and not recipe.wants_batch
+
+    def keep_finished(groups: GroupEstimates) -> None:
+        if groups:
+            _write(groups, groups.to_dict(identification=identification), out, trace, None)
+
     with contextlib.ExitStack() as stack:
         result: Estimate | GroupEstimates
+        names, trace_file = model.unknowns.names, None
+        if trace and by is None:
+            trace_file = stack.enter_context(TraceFile(trace, names, state is not None))
         if live:
-            spool = stack.enter_context(tempfile.TemporaryFile()) if trace or report else None
-            steps = Trace(model.unknowns.names, spool) if spool else None
-            result = fit_feed(model, recipe, state, append, as_json, steps)
+            steps = Trace(names, stack.enter_context(tempfile.TemporaryFile())) if report else None
+            result = fit_feed(model, recipe, state, append, as_json, steps, trace_file)
         with progress_bar("Fitting") as moved:
             if by is not None:
-                result = fit_each(model, data, by, recipe, identification, moved)
+                result = fit_each(model, data, by, recipe, identification, moved, keep_finished)
                 _check_groups(result)
             elif not live:
                 rows = read_observations(model, data)
-                result = fit_table(model, rows, recipe, moved, state, append)
+                result = fit_table(model, rows, recipe, moved, state, append, trace_file)
         with progress_bar("Checking the estimate"):
             summary = result.to_dict(identification=identification)
         # The estimate is printed even if a file cannot be written, and the other way round.
@@ -117,6 +126,8 @@ def command(
         else:
             click.echo(nl=live)
             show_estimate(result, identification=identification)
+    if isinstance(result, GroupEstimates) and result.failures:
+        sys.exit(max(error.exit_code for error in result.failures.values()))
 
 
 def _check_groups(groups: GroupEstimates) -> None:
@@ -137,22 +148,16 @@ def _write(
 ) -> None:
     if out:
         write_text(out, json_text(summary))
-    if trace:
-        columns = _trace_columns(result)
-        # A rerun that skipped every row must not wipe out the trace of the run that learned them.
-        if len(columns["t"]) or not Path(trace).exists():
-            write_table(columns, trace)
+    if trace and isinstance(result, GroupEstimates):
+        write_table(_trace_columns(result), trace)
     if report and isinstance(result, Estimate):
         result.report(report)
 
 
-def _trace_columns(result: Estimate | GroupEstimates) -> dict[str, Any]:
-    """Return the trace, or every group's one after another, led by the group's name."""
-    estimates = result if isinstance(result, GroupEstimates) else {"": result}
-    traces = {name: e.trace.to_columns() for name, e in estimates.items() if e.trace}
+def _trace_columns(result: GroupEstimates) -> dict[str, Any]:
+    """Return every group's trace, one after another, led by the group's name."""
+    traces = {name: e.trace.to_columns() for name, e in result.items() if e.trace}
     first = next(iter(traces.values()))
-    if isinstance(result, Estimate):
-        return first
     names = [name for name, columns in traces.items() for _ in columns["t"]]
     joined = {key: np.concatenate([part[key] for part in traces.values()]) for key in first}
     return {f"group[{result.by}]" if result.by in joined else result.by: names} | joined

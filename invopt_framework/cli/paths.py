@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from invopt_framework.errors import InputError
+from invopt_framework.files.atomic import refuse_state
 from invopt_framework.files.writing import check_writable
 
 
@@ -30,6 +31,8 @@ def check_outputs(outputs: Mapping[str, str | None], inputs: Iterable[str | Path
             raise InputError(f"{path}: cannot write it: its folder is missing or read-only")
         if owner := taken.get(_identity(path)):
             raise InputError(f"{option} {path} would overwrite {owner}; name another file")
+        if option != "--state":
+            refuse_state(path)
         taken[_identity(path)] = f"the file of {option}"
 
 

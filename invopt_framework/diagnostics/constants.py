@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from invopt_framework.diagnostics.implied import MEANINGS, Implied, inapplicable
+from invopt_framework.diagnostics.validation import weighted
 from invopt_framework.errors import InputError, listed, unrecognised
 from invopt_framework.files.tables import read_observations
 from invopt_framework.planning.planner import plan_backends
@@ -54,7 +55,7 @@ class TheoryConstants:
         for name in given.keys() - MEANINGS.keys():
             raise unrecognised("constant", name, MEANINGS)
         known = {name: _checked(name, v) for name, v in given.items() if v is not None}
-        rows = None if data is None else read_observations(model, data)
+        rows = None if data is None else weighted(read_observations(model, data))
         _require_theorem(model, rows)
         solver = solver or automatic_solver(model)
         found = Implied(model, rows, solver, known).constants()

@@ -16,7 +16,7 @@ import numpy as np
 from invopt_framework.arrays import Floats
 from invopt_framework.diagnostics.drawing import rendered, thinned
 from invopt_framework.diagnostics.plots import Panel, Sample, figure_of, online_panels
-from invopt_framework.files.atomic import write_text
+from invopt_framework.files.atomic import refuse_state, write_text
 
 if TYPE_CHECKING:
     import jinja2
@@ -35,6 +35,7 @@ def summary_html(estimate: Estimate) -> str:
 
 def write_report(estimate: Estimate, path: str | os.PathLike[str]) -> None:
     """Write the plan, the estimates, their pictures and their validation as one page."""
+    refuse_state(path)
     sample = Sample.of(estimate)
     page = _templates().get_template("report.html")
     fit_pictures = _pictures(sample.panels() if sample else [])

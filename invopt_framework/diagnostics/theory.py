@@ -11,6 +11,7 @@ import numpy as np
 from invopt_framework.arrays import Floats
 from invopt_framework.diagnostics.constants import TheoryConstants, automatic_solver
 from invopt_framework.diagnostics.implied import enclosing_box, inapplicable
+from invopt_framework.diagnostics.validation import weighted
 from invopt_framework.errors import InputError, SolveError, listed
 from invopt_framework.files.tables import read_observations
 from invopt_framework.fitting.descent import descend
@@ -58,7 +59,7 @@ def regret(estimate: Estimate, against: Mapping[str, float] | None = None) -> Re
     scored = ~np.isnan(estimate.trace.table[:, 1])
     if len(scored) == len(data):
         data, online = data[scored], float(estimate.trace.table[scored, 1].sum())
-    elif estimate.missing_losses or estimate.observations != len(data):
+    elif estimate.missing_losses:
         raise InputError("regret needs to know which rows had a loss; run it with batch_size=1")
     else:
         online = estimate.running_loss * len(data)
@@ -130,7 +131,7 @@ def check_assumption(
     """
     if not isinstance(samples, int) or samples < 1:
         raise InputError(f"samples must be a whole number above zero, not {samples!r}")
-    data, solver = read_observations(model, data), automatic_solver(model)
+    data, solver = weighted(read_observations(model, data)), automatic_solver(model)
     constants = TheoryConstants.of(model, data, solver=solver, **given)
     region, rng = Region(model.unknowns, solver), np.random.default_rng(seed)
     lower, upper = np.clip(enclosing_box(region), -constants.D, constants.D)
@@ -173,7 +174,7 @@ def regret_bound(
     The step is the theorem's unless `rate` is given. Other keywords are as for
     `TheoryConstants.of`. If `check_assumption` finds a counter-example, there is no bound.
     """
-    data = read_observations(model, data)
+    data = weighted(read_observations(model, data))
     constants = TheoryConstants.of(model, data, solver=None, **given)
     check = check_assumption(model, data, **attrs.asdict(constants))
     if check.counter_example is not None:

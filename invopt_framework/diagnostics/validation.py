@@ -54,16 +54,22 @@ class WorstRow:
 
 
 def split(rows: Observations, holdout: float | None) -> tuple[Observations, Observations | None]:
-    """Return the rows to learn from, and the last `holdout` rows: a count, or a fraction."""
+    """Return the rows to learn from, and the last `holdout` rows: a count, or a fraction.
+
+    Rows of weight 0 are not counted.
+    """
     if holdout is None:
         return rows, None
     check_holdout(holdout)
-    count = max(round(holdout * len(rows)), 1) if holdout < 1 else int(holdout)
-    if count >= len(rows):
-        raise InputError(f"holdout {holdout:g} leaves none of the {len(rows)} rows to learn from")
-    if not informative(rows[-count:]).any():
-        raise InputError(f"holdout {holdout:g}: those rows have no recorded decision, or no weight")
-    return rows[:-count], rows[-count:]
+    places = np.flatnonzero(rows.weights)
+    total = len(places)
+    count = max(round(holdout * total), 1) if holdout < 1 else int(holdout)
+    if count >= total:
+        raise InputError(f"holdout {holdout:g} leaves none of the {total} rows to learn from")
+    held_out = rows[places[-count:]]
+    if not informative(held_out).any():
+        raise InputError(f"holdout {holdout:g}: those rows have no recorded decision")
+    return rows[: places[-count]], held_out
 
 
 def check_holdout(holdout: Any) -> None:
@@ -120,6 +126,11 @@ def worst_rows(estimate: Estimate, most: int = 5) -> tuple[WorstRow, ...]:
     )
 
 
+def weighted(rows: Observations) -> Observations:
+    """Return the rows without those of weight 0, which count nowhere."""
+    return rows if rows.weights.all() else rows[rows.weights > 0]
+
+
 def informative(rows: Observations) -> Mask:
     """Mark the rows that record some decision and have some weight."""
     marked: Mask = (rows.weights > 0) & ~np.isnan(rows.values).all(axis=1)
@@ -128,7 +139,7 @@ def informative(rows: Observations) -> Mask:
 
 def _baselines(seen: Observations, unseen: Observations, signals: int) -> tuple[Floats, Floats]:
     """Return the mean decision, and a linear regression's predictions from the signals."""
-    known = ~np.isnan(seen.values) & (seen.weights > 0)[:, None]
+    known = ~np.isnan(seen.values)
     mean, regression = np.zeros(known.shape[1]), np.zeros(unseen.values.shape)
     alike: dict[bytes, list[int]] = {}
     for column in np.flatnonzero(known.any(axis=0)).tolist():

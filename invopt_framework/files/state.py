@@ -14,20 +14,19 @@ from typing import Any
 import numpy as np
 
 from invopt_framework.errors import InputError
-from invopt_framework.files.atomic import write_text
+from invopt_framework.files.atomic import STATE_KIND, write_text
 
-FORMAT = 1
-_KIND = "invopt stream state"
+FORMAT = 2
 
 
 def write_state(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
     """Replace a state file, whole or not at all."""
-    document = {"kind": _KIND, "format": FORMAT} | encoded(content)
-    write_text(path, json.dumps(document | {"checksum": _checksum(document)}) + "\n")
+    document = {"kind": STATE_KIND, "format": FORMAT} | encoded(content)
+    write_text(path, json.dumps(document | {"checksum": _checksum(document)}) + "\n", state=True)
 
 
 def read_state(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return what `write_state` was given, or refuse the file."""
+    """Return what `write_state` was given and its `format`, or refuse the file."""
     try:
         if Path(path).exists() and not Path(path).is_file():
             raise InputError(f"{path}: a state must be an ordinary file")
@@ -38,12 +37,12 @@ def read_state(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise
     except (ValueError, RecursionError):
         raise damaged(path) from None
-    if not isinstance(document, dict) or document.get("kind") != _KIND:
+    if not isinstance(document, dict) or document.get("kind") != STATE_KIND:
         raise damaged(path)
-    if document.get("format") != FORMAT:
+    if document.get("format") not in range(1, FORMAT + 1):
         raise InputError(
             f"{path}: the state has format {document.get('format')!r:.20}, and this release "
-            f"reads format {FORMAT}; use the release that wrote it"
+            f"reads formats up to {FORMAT}; use the release that wrote it"
         )
     try:
         if document.pop("checksum") != _checksum(document):

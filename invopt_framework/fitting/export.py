@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from invopt_framework.arrays import Floats
+from invopt_framework.diagnostics.validation import weighted
 from invopt_framework.errors import InputError, PlanningError
-from invopt_framework.files.atomic import replacing
+from invopt_framework.files.atomic import refuse_state, replacing
 from invopt_framework.files.tables import read_observations
 from invopt_framework.fitting.context import Context
 from invopt_framework.planning.planner import make_plan
@@ -53,9 +54,14 @@ def export_update(
     form = None if out is None else Path(out).suffix[1:].lower()
     if form not in (None, "lp", "mps"):
         raise InputError(f"{out}: the file's name must end in .lp or .mps")
+    if out is not None:
+        refuse_state(out)
     rows = read_observations(model, data)
     if not isinstance(row, int | np.integer) or not 1 <= row <= len(rows):
         raise InputError(f"row must be a whole number from 1 to {len(rows)}, not {row!r}")
+    if not rows.weights[row - 1]:
+        raise InputError(f"row {row} has weight 0, so no update learns from it; choose another")
+    row, rows = int(np.count_nonzero(rows.weights[:row])), weighted(rows)
     entries = registry(plugins).components["learner"].values()
     able = [entry.name for entry in entries if hasattr(entry.factory, "problem")]
     if learner == "auto" and able:

@@ -9,14 +9,15 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from invopt_framework.diagnostics.validation import informative, split
+from invopt_framework.diagnostics.validation import informative, split, weighted
 from invopt_framework.errors import InputError, SolveError, listed
 from invopt_framework.files.tables import read_observations
 from invopt_framework.fitting.context import Context
 from invopt_framework.fitting.estimate import Estimate
 from invopt_framework.fitting.journal import Journal, journal
 from invopt_framework.fitting.recipe import Recipe, checked
-from invopt_framework.fitting.trace import Step, Trace
+from invopt_framework.fitting.trace import Trace
+from invopt_framework.fitting.trace_file import TraceFile
 from invopt_framework.planning.registry import Plugins
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
@@ -67,42 +68,46 @@ def fit_table(
     progress: Counter = None,
     state: str | os.PathLike[str] | None = None,
     append: bool = False,
+    trace_file: TraceFile | None = None,
 ) -> Estimate:
     """Learn from rows that are already read."""
     rows, held_out = split(table, recipe.holdout)
     _check_informative(rows)
-    recipe = attrs.evolve(recipe, table=rows)
-    context = None if state is not None or append else recipe.context(model, len(rows))
+    used = weighted(rows)
+    recipe = attrs.evolve(recipe, table=used)
+    context = None if state is not None or append else recipe.context(model, len(used))
     if context and context.plan.task.rows and hasattr(context.plan.learner.component, "fit"):
-        return attrs.evolve(scored(_all_at_once(context, rows), rows), held_out=held_out)
+        estimate = scored(_all_at_once(context, used), used)
+        return attrs.evolve(estimate, observations=len(rows), held_out=held_out)
     trace = Trace(model.unknowns.names)
     with journal(model, recipe, state, append, context) as run:
-        for step in run.steps(rows[i : i + 1] for i in range(len(rows))):
+        for step in run.steps((rows[i : i + 1] for i in range(len(rows))), trace_file):
             trace.add(step)
             if progress is not None:
                 progress(run.read, len(rows))
-    return attrs.evolve(concluded(run, rows, trace.add), trace=trace, held_out=held_out)
+    return attrs.evolve(concluded(run, used), trace=trace, held_out=held_out)
 
 
-def concluded(run: Journal, rows: Observations, record: Callable[[Step], None]) -> Estimate:
-    """Return an online run's estimate, scored on those of its rows that are at hand.
+def concluded(run: Journal, rows: Observations, whole: bool = True) -> Estimate:
+    """Return an online run's estimate, scored on its input's rows of positive weight.
 
-    A last mini-batch that is not full is learned here, after the state was saved: the state keeps
-    those rows waiting, so that later input carries on as if there had been no break.
+    `whole` says that these are all such rows of the input, and not only the last.
     """
-    if last := run.stream.flush():
-        record(last)
-    estimate = scored(run.stream.estimate, rows)
+    estimate = run.stream.estimate
+    whole = whole and run.read == estimate.observations
+    if whole:
+        _check_informative(rows)
+    if len(rows):
+        estimate = scored(estimate, rows)
     notes = (*estimate.notes, *run.notes)
     unknowns, region = estimate.model.unknowns, estimate.context.region
     still = (estimate.vector == region.start) & (unknowns.lower < unknowns.upper)
     if still.any():
         names = listed(unknowns.names[j] for j in np.flatnonzero(still))
         notes += (f"No update moved {names} from the start, where it may have no effect.",)
-    if len(rows) == estimate.observations:
-        _check_informative(rows)
+    if whole:
         return attrs.evolve(estimate, notes=notes)
-    note = f"The mean loss is over the last {len(rows)} rows; the earlier ones are not kept."
+    note = f"The mean loss is over the last {len(rows)} rows read; the earlier ones are not kept."
     return attrs.evolve(estimate, notes=(*notes, note), data=None, losses=None)
 
 
@@ -133,8 +138,7 @@ def _check_informative(rows: Observations) -> None:
 
 
 def _all_at_once(context: Context, rows: Observations) -> Estimate:
-    used = rows if rows.weights.all() else rows[rows.weights > 0]
-    result = context.plan.learner.component.fit(context, used)
+    result = context.plan.learner.component.fit(context, rows)
     return Estimate(
         theta=context.model.unknowns.named(result.theta + 0.0),
         status=result.status,

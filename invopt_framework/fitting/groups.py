@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -12,7 +12,7 @@ import attrs
 from invopt_framework.diagnostics.validation import check_holdout
 from invopt_framework.errors import InvoptError, SolveError
 from invopt_framework.files import tables
-from invopt_framework.files.atomic import write_text
+from invopt_framework.files.atomic import refuse_state, write_text
 from invopt_framework.files.json_text import json_text
 from invopt_framework.fitting.estimate import FORMAT, Estimate
 from invopt_framework.fitting.fit import Counter, fit_table
@@ -21,6 +21,12 @@ from invopt_framework.fitting.recipe import Recipe, checked
 from invopt_framework.planning.registry import Plugins
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
+
+
+class Unfinished(InvoptError):
+    """Stands for a group that an interrupted run did not reach."""
+
+    exit_code = 130
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -57,6 +63,7 @@ class GroupEstimates(Mapping[str, Estimate]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the JSON that `--out` writes."""
+        refuse_state(path)
         write_text(path, json_text(self.to_dict()))
 
 
@@ -89,9 +96,15 @@ def fit_groups(
 
 
 def fit_each(
-    model: Model, data: Any, by: str, recipe: Recipe, identification: bool, progress: Counter
+    model: Model,
+    data: Any,
+    by: str,
+    recipe: Recipe,
+    identification: bool,
+    progress: Counter,
+    interrupted: Callable[[GroupEstimates], None] | None = None,
 ) -> GroupEstimates:
-    """Do what `fit_groups` does, by a recipe."""
+    """Do what `fit_groups` does, by a recipe. Ctrl-C gives `interrupted` the groups so far."""
     groups = tables.read_groups(model, data, by)
     readable = {name: rows for name, rows in groups.items() if isinstance(rows, Observations)}
     # A mistake that every group would share is the call's, and is reported once.
@@ -103,10 +116,31 @@ def fit_each(
     alone = attrs.evolve(recipe, warm_start=past, jobs=1, scheduler=None)
     # Workers need only the compiled model, and its source may not survive pickling.
     task = functools.partial(_fit_one, attrs.evolve(model, forward=None), alone, identification)
-    fitted = spread(
-        task, readable.values(), recipe.jobs, recipe.scheduler, progress=progress, lost=lambda e: e
-    )
-    outcomes: dict[str, Any] = groups | dict(zip(readable, fitted, strict=True))
+    names = list(readable)
+    unfinished = Unfinished("the run was interrupted before this group was finished")
+    outcomes: dict[str, Any] = groups | dict.fromkeys(names, unfinished)
+
+    def keep(place: int, outcome: Estimate | InvoptError) -> None:
+        outcomes[names[place]] = outcome
+
+    try:
+        spread(
+            task,
+            readable.values(),
+            recipe.jobs,
+            recipe.scheduler,
+            progress=progress,
+            lost=lambda error: error,
+            finished=keep,
+        )
+    except KeyboardInterrupt:
+        if interrupted is not None:
+            interrupted(_gathered(by, outcomes))
+        raise
+    return _gathered(by, outcomes)
+
+
+def _gathered(by: str, outcomes: Mapping[str, Any]) -> GroupEstimates:
     return GroupEstimates(
         by,
         {str(name): got for name, got in outcomes.items() if isinstance(got, Estimate)},
@@ -123,6 +157,8 @@ def _fit_one(
         estimate.to_dict(identification=identification)
     except InvoptError as error:
         return error.with_traceback(None)
+    except MemoryError:
+        return SolveError("the fit ran out of memory; use fewer rows or fewer jobs")
     except Exception as error:
         return SolveError(f"the fit failed with {error!r}")
     return estimate

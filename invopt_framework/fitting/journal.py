@@ -12,20 +12,19 @@ from collections.abc import Iterable, Iterator
 import attrs
 
 from invopt_framework.errors import InputError
-from invopt_framework.files.fingerprints import NO_ROWS
 from invopt_framework.files.state import locked
-from invopt_framework.fitting import snapshot
+from invopt_framework.fitting import digests, snapshot
 from invopt_framework.fitting.context import Context
+from invopt_framework.fitting.digests import NO_MARK, Digest, find_overlap
 from invopt_framework.fitting.recipe import Recipe
-from invopt_framework.fitting.snapshot import Landmarks
 from invopt_framework.fitting.stream import Stream
 from invopt_framework.fitting.trace import Step
+from invopt_framework.fitting.trace_file import TraceFile
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
 
 _SECONDS_BETWEEN_SAVES = 0.2
 _SHARE_SPENT_SAVING = 0.05
-_MOST_HELD_BACK = 1024
 
 
 @contextlib.contextmanager
@@ -45,89 +44,87 @@ def journal(
     recipe = attrs.evolve(recipe, online_for="a state file")
     with locked(path):
         if os.path.exists(path):
-            context, progress, landmarks = snapshot.load(path, model, recipe)
-            run = Journal(Stream.on(context, progress=progress), path, append, landmarks)
+            context, progress, inputs = snapshot.load(path, model, recipe)
+            stream = Stream.on(context, None, progress, inputs)
         else:
-            run = Journal(Stream.on(recipe.context(model, None), recipe.warm_start), path, append)
+            stream = Stream.on(recipe.context(model, None), recipe.warm_start)
+        run = Journal(stream, path, append)
         with run.saving():
             yield run
 
 
 class Journal:
-    """A stream on one input. `read` counts the input's rows so far, with any that were skipped."""
+    """A stream on one input."""
 
     def __init__(
-        self,
-        stream: Stream,
-        path: str | os.PathLike[str] | None = None,
-        append: bool = False,
-        landmarks: Landmarks | None = None,
+        self, stream: Stream, path: str | os.PathLike[str] | None = None, append: bool = False
     ) -> None:
         self.stream, self.path, self.append = stream, path, append
-        self.read = 0
         self.notes: tuple[str, ...] = ()
-        self._landmarks = landmarks or Landmarks()
+        progress = stream.progress
+        self._all = Digest(progress.rows, progress.hash, progress.marks)
+        # Rows that came one by one from Python count as the first input.
+        self._earlier = stream.inputs or ((self._all.shortened(),) if progress.rows else ())
         # The saving thread reads this pair, which is replaced whole after each row.
-        self._latest = self._saved = (stream.progress, self._landmarks)
+        self._latest = self._saved = (progress, Digest())
         self._failure: Exception | None = None
 
-    def steps(self, rows: Iterable[Observations]) -> Iterator[Step]:
-        """Learn from each row that the state has not consumed."""
+    @property
+    def read(self) -> int:
+        """The input's rows so far, with any that were skipped."""
+        return self._latest[1].rows
+
+    def steps(self, rows: Iterable[Observations], trace: TraceFile | None = None) -> Iterator[Step]:
+        """Learn from each row that the state has not consumed, and from a last mini-batch.
+
+        The state keeps the rows of that mini-batch waiting, so that later input carries on as if
+        there had been no break.
+        """
         stream = self.stream
-        for row in self._unseen(iter(rows)):
+        digest, unseen = self._unseen(iter(rows))
+        if trace is not None:
+            trace.begin(stream.progress.updates)
+        self._latest = (stream.progress, digest)
+        if not digest.rows or digest.shortened() in self._earlier:
+            self._saved = self._latest
+        for row in unseen:
             step = stream.consume(row)
-            self.read += 1
-            progress, marks = stream.progress, self._landmarks
-            if _is_landmark(progress.rows) or _is_landmark(
-                progress.rows - (marks.appended_at or 0)
-            ):
-                hashes = {**marks.hashes, progress.rows: progress.hash}
-                self._landmarks = Landmarks(hashes, marks.appended_at)
-            self._latest = (progress, self._landmarks)
+            if trace is not None:
+                trace.add(step)
+            digest = digest.extended(stream.hasher, row)
+            self._latest = (stream.progress, digest)
             if self._failure is not None:
                 raise self._failure
             yield step
+        if last := stream.flush():
+            if trace is not None:
+                trace.add(last)
+            yield last
 
-    def _unseen(self, rows: Iterator[Observations]) -> Iterator[Observations]:
-        """Skip a repeat of all the rows consumed, or of the latest appended input."""
-        progress, marks = self.stream.progress, self._landmarks
-        hashes = {0: NO_ROWS, **marks.hashes, progress.rows: progress.hash}
-        starts = {marks.appended_at, None if self.append else 0}
-        chains = {start: hashes[start] for start in starts if start is not None}
-        held: list[Observations] = []
-        count = 0
-        while chains and min(chains) + count < progress.rows:
-            row = next(rows, None)
-            if row is None:
-                break
-            count += 1
-            if self.append and count <= _MOST_HELD_BACK:
-                held.append(row)
-            links = {start: self.stream.hasher(link, row) for start, link in chains.items()}
-            chains = {
-                start: link
-                for start, link in links.items()
-                if start + count <= progress.rows and hashes.get(start + count, link) == link
-            }
-        if progress.rows - count in chains:
-            self.read = count
-            if count:
-                self.notes = (f"Skipped the first {count} rows, which the state had consumed.",)
-            return rows
-        if not self.append:
-            fault = f"ends after {count}" if chains else "does not begin with them"
+    def _unseen(self, rows: Iterator[Observations]) -> tuple[Digest, Iterator[Observations]]:
+        """Skip the rows that repeat an earlier input. Return their digest, and the other rows."""
+        if self.append:
+            # Without marks, every new feed would be held back for the length of that input.
+            known = [d for d in (*self._earlier, self._all) if d.mark(1) != NO_MARK]
+        else:
+            known = [*self._earlier[-1:], self._all]
+        overlap = find_overlap(rows, known, self.stream.hasher)
+        count = overlap.repeated.rows
+        if self._all.rows and not (count or self.append):
+            ended = overlap.ended_after
+            fault = "does not begin with them" if ended is None else f"ends after {ended}"
             raise InputError(
-                f"{self.path}: this state has consumed {progress.rows} rows, and the input "
+                f"{self.path}: this state has consumed {self._all.rows} rows, and the input "
                 f"{fault}. If the input is new, say so with --append"
             )
-        if count > len(held):
+        if overlap.held is None:
             raise InputError(
-                f"{self.path}: the input repeats over {_MOST_HELD_BACK} rows of what was last "
-                "appended, but not all of it; give all of that again, or only the new rows"
+                f"{self.path}: the input repeats at least {digests.MOST_HELD_BACK} rows of an "
+                "earlier input, but not all of it; give all of that again, or only the new rows"
             )
-        kept = {n: link for n, link in hashes.items() if _is_landmark(n) or n == progress.rows}
-        self._landmarks = Landmarks(kept, progress.rows)
-        return itertools.chain(held, rows)
+        if count:
+            self.notes = (f"Skipped the first {count} rows, which the state had consumed.",)
+        return overlap.repeated, itertools.chain(overlap.held, rows)
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
@@ -158,10 +155,7 @@ class Journal:
     def _save(self) -> None:
         latest = self._latest
         if self.path is not None and latest is not self._saved:
-            snapshot.save(self.path, self.stream.context, *latest)
+            progress, digest = latest
+            inputs = (*self._earlier, digest.shortened())
+            snapshot.save(self.path, self.stream.context, progress, inputs)
             self._saved = latest
-
-
-def _is_landmark(count: int) -> bool:
-    """Say whether a count is a power of two, of which even an endless stream has few."""
-    return count.bit_count() == 1

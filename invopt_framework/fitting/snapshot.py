@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -14,6 +14,8 @@ from invopt_framework.errors import InputError
 from invopt_framework.files.fingerprints import NO_ROWS, model_fingerprint
 from invopt_framework.files.state import damaged, encoded, read_state, write_state
 from invopt_framework.fitting.context import Context
+from invopt_framework.fitting.digests import Digest
+from invopt_framework.fitting.migration import migrated
 from invopt_framework.fitting.recipe import Recipe
 from invopt_framework.planning.options import option_names
 from invopt_framework.problem.model import Model
@@ -24,12 +26,15 @@ from invopt_framework.problem.observations import Observations
 class Progress:
     """All that a stream remembers. It is replaced whole, so a failed update changes nothing.
 
-    `hash` covers all the `rows` consumed, of which those in `waiting` are not yet learned.
+    `hash` and `marks` are those of a `Digest` of all the `rows` consumed. Of these rows, those in
+    `waiting` are not yet learned, and `weightless` counts those of weight 0, which never are.
     """
 
     state: State
     rows: int = 0
     hash: str = NO_ROWS
+    marks: str = ""
+    weightless: int = 0
     updates: int = 0
     loss_sum: float = 0.0
     missing_losses: int = 0
@@ -38,22 +43,10 @@ class Progress:
     waiting: tuple[Observations, ...] = ()
 
 
-@attrs.frozen(eq=False)
-class Landmarks:
-    """What tells input that was consumed from input that is new, after only a few rows.
-
-    `hashes` holds the hash after some counts of rows. `appended_at` is the count at which the
-    latest appended input began.
-    """
-
-    hashes: Mapping[int, str] = attrs.field(factory=dict)
-    appended_at: int | None = None
-
-
 def save(
-    path: str | os.PathLike[str], context: Context, progress: Progress, landmarks: Landmarks
+    path: str | os.PathLike[str], context: Context, progress: Progress, inputs: Sequence[Digest]
 ) -> None:
-    """Write a state file."""
+    """Write a state file, with a digest of each input that it has consumed."""
     model, plan = context.model, context.plan
     components = {
         kind: {"name": c.name, "reason": c.reason, "options": _options(c.component)}
@@ -74,15 +67,14 @@ def save(
         "plan": components | {"backends": backends, "explicit": sorted(plan.task.explicit)},
         "backends_used": sorted(context.solver.used.copy()),
         "progress": attrs.asdict(progress, recurse=False) | {"waiting": waiting},
-        "hashes": sorted(landmarks.hashes.items()),
-        "appended_at": landmarks.appended_at,
+        "inputs": [[d.rows, d.hash, d.marks] + [d.seed] * (d.seed != NO_ROWS) for d in inputs],
     }
     write_state(path, content)
 
 
 def load(
     path: str | os.PathLike[str], model: Model, recipe: Recipe
-) -> tuple[Context, Progress, Landmarks]:
+) -> tuple[Context, Progress, tuple[Digest, ...]]:
     """Read a state file. The recipe may repeat its plan, and may change only the backend."""
     saved, fingerprint = read_state(path), model_fingerprint(model)
     if saved.get("model") != fingerprint:
@@ -91,11 +83,12 @@ def load(
             "use the model as it was, or name a new state file"
         )
     try:
+        saved = migrated(saved)
         plan, used = dict(saved["plan"]), set(saved["backends_used"])
         resumed = _resumed(path, plan, recipe)
         waiting = tuple(_row(model, **row) for row in saved["progress"]["waiting"])
         progress = Progress(**saved["progress"] | {"waiting": waiting})
-        landmarks = Landmarks(dict(saved["hashes"]), saved["appended_at"])
+        inputs = tuple(Digest(*fields) for fields in saved["inputs"])
     except (KeyError, TypeError):
         raise damaged(path) from None
     context = resumed.context(model, None)
@@ -115,7 +108,7 @@ def load(
     context.plan = attrs.evolve(context.plan, task=task, **choices)  # type: ignore[arg-type]
     context.solver.used |= used
     context.once("fingerprint", lambda: fingerprint)
-    return context, progress, landmarks
+    return context, progress, inputs
 
 
 def _resumed(path: str | os.PathLike[str], plan: Mapping[str, Any], recipe: Recipe) -> Recipe:

@@ -9,15 +9,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from invopt_framework.contracts import Update
 from invopt_framework.files.fingerprints import RowHasher
 from invopt_framework.files.state import locked
 from invopt_framework.files.tables import read_observations, read_row
 from invopt_framework.fitting import snapshot
 from invopt_framework.fitting.context import Context
+from invopt_framework.fitting.digests import Digest, marked
 from invopt_framework.fitting.estimate import Estimate
 from invopt_framework.fitting.recipe import Recipe, checked
-from invopt_framework.fitting.snapshot import Landmarks, Progress
+from invopt_framework.fitting.snapshot import Progress
 from invopt_framework.fitting.trace import Step
 from invopt_framework.planning.planner import KINDS
 from invopt_framework.planning.registry import Plugins
@@ -48,19 +48,29 @@ class Stream:
     ) -> None:
         wanted = {"learner": learner, "loss": loss, "reformulation": reformulation}
         recipe = Recipe(wanted | {"backend": backend}, options, plugins)
-        self._begin(recipe.context(checked(model), None), warm_start, None)
+        self._begin(recipe.context(checked(model), None), warm_start, None, ())
 
     @classmethod
     def on(
-        cls, context: Context, warm_start: Any = None, progress: Progress | None = None
+        cls,
+        context: Context,
+        warm_start: Any = None,
+        progress: Progress | None = None,
+        inputs: tuple[Digest, ...] = (),
     ) -> Stream:
         """Return a stream for a plan that is already made."""
         stream = cls.__new__(cls)
-        stream._begin(context, warm_start, progress)
+        stream._begin(context, warm_start, progress, inputs)
         return stream
 
-    def _begin(self, context: Context, warm_start: Any, progress: Progress | None) -> None:
-        self.context, self.model = context, context.model
+    def _begin(
+        self,
+        context: Context,
+        warm_start: Any,
+        progress: Progress | None,
+        inputs: tuple[Digest, ...],
+    ) -> None:
+        self.context, self.model, self.inputs = context, context.model, inputs
         self.hasher = RowHasher(self.model)
         self._learner = context.plan.learner.component
         self._batch_size: int = getattr(self._learner, "batch_size", 1)
@@ -70,7 +80,7 @@ class Stream:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state, whole or not at all, for `load` or `invopt fit --state`."""
         with locked(path):
-            snapshot.save(path, self.context, self.progress, Landmarks())
+            snapshot.save(path, self.context, self.progress, self.inputs)
 
     @classmethod
     def load(
@@ -81,8 +91,9 @@ class Stream:
         Components and options may be given as for `Stream`, but only the backend may differ.
         """
         wanted = {kind: given.pop(kind, None) for kind in KINDS}
-        context, progress, _ = snapshot.load(path, checked(model), Recipe(wanted, given, plugins))
-        return cls.on(context, progress=progress)
+        recipe = Recipe(wanted, given, plugins)
+        context, progress, inputs = snapshot.load(path, checked(model), recipe)
+        return cls.on(context, None, progress, inputs)
 
     @property
     def observations(self) -> int:
@@ -106,38 +117,44 @@ class Stream:
     def consume(self, row: Observations) -> Step:
         """Update from a row that is already read."""
         before = self.progress
-        waiting, link = (*before.waiting, row), self.hasher(before.hash, row)
+        rows, link = before.rows + 1, self.hasher(before.hash, row)
+        marks = marked(before.marks, rows, link)
+        if not row.weights[0]:
+            self.progress = attrs.evolve(
+                before, rows=rows, hash=link, marks=marks, weightless=before.weightless + 1
+            )
+            return Step(before.updates, None, None, self.theta, before.status, updated=False)
+        waiting = (*before.waiting, row)
         if len(waiting) >= self._batch_size:
-            return self._learn(waiting, before.rows + 1, link)
+            return self._learn(waiting, rows, link, marks)
         forward = self.context.forward(row)
         loss = float(distances(forward, forward.solve(before.state["theta"]))[0])
-        if loss != loss and row.weights.any():
+        if loss != loss:
             # A row that nothing can fit must fail now. Once waiting, it would fail every batch.
             self._learner.update(self.context, before.state, forward)
-        self.progress = attrs.evolve(before, rows=before.rows + 1, hash=link, waiting=waiting)
+        self.progress = attrs.evolve(before, rows=rows, hash=link, marks=marks, waiting=waiting)
         known = None if loss != loss else loss
         return Step(before.updates, known, None, self.theta, before.status, updated=False)
 
     def flush(self) -> Step | None:
         """Learn from a mini-batch that is not yet full, if there is one."""
         before = self.progress
-        return self._learn(before.waiting, before.rows, before.hash) if before.waiting else None
+        if not before.waiting:
+            return None
+        return self._learn(before.waiting, before.rows, before.hash, before.marks)
 
-    def _learn(self, waiting: tuple[Observations, ...], rows: int, link: str) -> Step:
+    def _learn(self, waiting: tuple[Observations, ...], rows: int, link: str, marks: str) -> Step:
         before, context = self.progress, self.context
         forward = context.forward(Observations.joined(waiting))
         losses = distances(forward, forward.solve(before.state["theta"])).tolist()
         known = [loss for loss in losses if loss == loss]
-        # A row with no weight has no say, even if its forward problem can have no optimum.
-        weighed = forward.data.weights > 0
-        update = Update(before.state, before.status)
-        if weighed.any():
-            used = forward if weighed.all() else context.forward(forward.data[weighed])
-            update = self._learner.update(context, before.state, used)
+        update = self._learner.update(context, before.state, forward)
         self.progress = Progress(
             update.state,
             rows,
             link,
+            marks,
+            before.weightless,
             before.updates + 1,
             before.loss_sum + sum(known),
             before.missing_losses + len(losses) - len(known),
@@ -154,7 +171,9 @@ class Stream:
     def estimate(self) -> Estimate:
         """The estimate so far."""
         progress, context = self.progress, self.context
-        scored = progress.rows - len(progress.waiting) - progress.missing_losses
+        scored = (
+            progress.rows - progress.weightless - len(progress.waiting) - progress.missing_losses
+        )
         return Estimate(
             theta=self.theta,
             status=progress.status if progress.updates else "approximate",

@@ -20,6 +20,7 @@ class Step:
     `t` counts the updates so far. `loss` is None where the estimate left the forward problem
     without an optimum. `objective` is the update problem's optimal value, for a learner that has
     one. While a mini-batch fills, `updated` is False; its last row has the batch's mean loss.
+    A row of weight 0 has no loss and makes no update.
     """
 
     t: int
@@ -52,9 +53,24 @@ class Trace:
     def table(self) -> Floats:
         """A row for each update, with NaN for what is missing."""
         self._file.seek(0)
-        return np.frombuffer(self._file.read()).reshape(-1, len(self.columns))
+        content, width = self._file.read(), len(self.columns)
+        # A kill or a full disk may have cut the last row short.
+        return np.frombuffer(content, count=len(content) // (8 * width) * width).reshape(-1, width)
+
+    def flush(self) -> None:
+        """Hand the rows so far to the system."""
+        self._file.flush()
+
+    def truncate(self, updates: int) -> None:
+        """Drop the rows after this many updates."""
+        table = self.table
+        self._file.seek(self._file.truncate(table[table[:, 0] <= updates].nbytes))
 
     def to_columns(self) -> dict[str, Any]:
         """Return the table by column, as a data frame's constructor takes it."""
-        columns = dict(zip(self.columns, self.table.T, strict=True))
+        return self.named(self.table)
+
+    def named(self, table: Floats) -> dict[str, Any]:
+        """Return any rows of this shape by column."""
+        columns = dict(zip(self.columns, table.T, strict=True))
         return columns | {"t": columns["t"].astype(int)}

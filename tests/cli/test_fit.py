@@ -15,13 +15,7 @@ from tests.running import SMALL_MODEL, csv_text, invoke, launch, least_squares, 
 
 DATA = small_data(30)
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("m.toml").write_text(SMALL_MODEL)
-    Path("d.csv").write_text(csv_text(DATA))
+pytestmark = pytest.mark.usefixtures("small_files")
 
 
 def fit(*arguments, data="d.csv", **keys):
@@ -206,14 +200,17 @@ def feed(process, rows):
 
 
 @posix
-def test_ctrl_c_keeps_the_state_and_writes_nothing_else():
+@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_keeps_the_state_and_the_trace(sign):
     files = ("--state", "s.json", "--out", "e.json", "--trace", "t.csv")
     with launch("fit", "m.toml", "-", "--json", *files) as process:
         feed(process, 3)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(sign)
         assert process.wait(30) == 130
         assert process.stderr.read().strip() == "Interrupted."
-    assert {p.name for p in Path().iterdir()} - {".s.json.lock"} == {"m.toml", "d.csv", "s.json"}
+    left = {p.name for p in Path().iterdir()} - {".s.json.lock"}
+    assert left == {"m.toml", "d.csv", "s.json", "t.csv"}
+    assert [row["t"] for row in table("t.csv")] == ["1", "2", "3"]
     assert invopt.Stream.load("s.json", invopt.load_model("m.toml")).observations == 3
 
 
@@ -221,16 +218,17 @@ def test_a_silent_feed_is_saved_and_locked_and_survives_a_kill():
     def saved():
         return Path("s.json").exists() and strict(Path("s.json").read_text())["progress"]["rows"]
 
-    with launch("fit", "m.toml", "-", "--json", "--state", "s.json") as process:
+    with launch("fit", "m.toml", "-", "--json", "--state", "s.json", "--trace", "t.csv") as process:
         feed(process, 7)
         deadline = time.monotonic() + 30
         while saved() != 7 and time.monotonic() < deadline:
             time.sleep(0.05)
         assert "another run" in fit("--state", "s.json", code=2).stderr
         process.kill()
-    resumed = strict(fit("--state", "s.json", "--json").stdout)
+    resumed = strict(fit("--state", "s.json", "--json", "--trace", "t.csv").stdout)
     assert "first 7 rows" in resumed["notes"][-1]
-    assert resumed["theta"] == strict(fit("--state", "alone.json", "--json").stdout)["theta"]
+    assert resumed["theta"] == strict(fit("--trace", "alone.csv", "--json").stdout)["theta"]
+    assert table("t.csv") == table("alone.csv")
 
 
 @posix
@@ -266,14 +264,14 @@ def test_by_gives_each_group_its_own_estimate_despite_a_bad_one():
     parts = write_groups("p", "q")
     with Path("d.csv").open("a") as file:
         file.write("1,oops,1,1,r\n")
-    result = fit("--by", "who", "--json", "--out", "e.json")
+    result = fit("--by", "who", "--json", "--out", "e.json", code=2)
     printed = strict(result.stdout)
     assert printed == strict(Path("e.json").read_text())
     for name, part in parts.items():
         assert printed["groups"][name]["theta"] == pytest.approx(least_squares(part))
     assert printed["failures"]["r"]["exit_code"] == 2
     assert "who r" in result.stderr
-    text = fit("--by", "who", "--holdout", "3", "--trace", "t.csv").stdout
+    text = fit("--by", "who", "--holdout", "3", "--trace", "t.csv", code=2).stdout
     assert "Against the mean" in text
     assert "oops" in text
     assert [row["who"] for row in table("t.csv")] == ["p"] * 9 + ["q"] * 9

@@ -123,8 +123,56 @@ def test_new_input_that_begins_like_the_last_loses_no_row(state):
     assert fit(data, state).observations == 10
 
 
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3)), min_size=2, max_size=8))
+def test_files_that_grow_and_come_again_in_any_order_count_once(tmp_path_factory, runs):
+    state = tmp_path_factory.mktemp("run") / "state.json"
+    lengths, order = {}, []
+    for file, growth in runs:
+        old = lengths.get(file, 0)
+        lengths[file] = new = min(max(old + growth, 1), 8)
+        estimate = fit(part(8 * file, 8 * file + new), state, append=bool(order))
+        order += range(8 * file + old, 8 * file + new)
+    once = fit({name: column[order] for name, column in DATA.items()})
+    assert (estimate.theta, estimate.observations) == (once.theta, len(order))
+
+
+def test_an_old_copy_or_all_the_files_joined_add_nothing(state):
+    for ends in (0, 5), (0, 7), (7, 12), (0, 12), (12, 14):
+        fit(part(*ends), state, append=True)
+    invopt.Stream.load(state, MODEL).save(state)
+    before = state.read_bytes()
+    for ends in (0, 5), (0, 7), (7, 12), (0, 12):
+        assert fit(part(*ends), state, append=True).theta == fit(part(14)).theta
+    assert state.read_bytes() == before
+
+
+def test_rows_from_python_count_as_the_first_input(state):
+    stream = invopt.Stream(MODEL, **PLAN)
+    for row in families.rows_of(part(5)):
+        stream.update(row)
+    stream.save(state)
+    fit(part(5, 9), state, append=True)
+    assert fit(part(5), state, append=True).observations == 9
+
+
+def test_new_input_that_differs_from_an_old_one_in_its_last_row_loses_none(state):
+    fit(part(7), state)
+    fit(part(7, 9), state, append=True)
+    similar = {name: column[[0, 1, 2, 3, 4, 5, 9]] for name, column in DATA.items()}
+    assert fit(similar, state, append=True).observations == 16
+
+
+def test_a_day_of_hourly_rows_adds_under_sixty_bytes_to_the_state(state):
+    sizes = []
+    for day in range(11):
+        fit(small_data(24, seed=day), state, append=True, batch_size=12)
+        sizes.append(state.stat().st_size)
+    assert sizes[-1] - sizes[0] < 10 * 60
+
+
 def test_a_long_partial_repeat_is_neither_new_nor_a_rerun(state, monkeypatch):
-    monkeypatch.setattr("invopt_framework.fitting.journal._MOST_HELD_BACK", 4)
+    monkeypatch.setattr("invopt_framework.fitting.digests.MOST_HELD_BACK", 4)
     fit(part(12), state, append=True)
     with pytest.raises(invopt.InputError, match="but not all of it"):
         fit(part(9), state, append=True)
@@ -154,7 +202,7 @@ def test_a_bad_row_or_a_failed_solve_changes_nothing(state, tmp_path, size):
         lambda text: "",
         lambda text: text[: len(text) // 2],
         lambda text: text.replace('"t": 1', '"t": 2'),
-        lambda text: text.replace('"format": 1', '"format": 2'),
+        lambda text: text.replace('"format": 2', '"format": 3'),
         lambda text: '{"format": 1, "theta": {"a": 1}}',
         lambda text: "[" * 100_000,
     ],
@@ -162,7 +210,7 @@ def test_a_bad_row_or_a_failed_solve_changes_nothing(state, tmp_path, size):
 def test_a_damaged_state_is_refused_and_kept(state, spoil):
     fit(part(3), state)
     state.write_text(spoiled := spoil(state.read_text()))
-    with pytest.raises(invopt.InputError, match=r"damaged|format 2"):
+    with pytest.raises(invopt.InputError, match=r"damaged|format 3"):
         fit(DATA, state, append=True)
     assert state.read_text() == spoiled
 
