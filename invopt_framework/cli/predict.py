@@ -6,10 +6,9 @@ from typing import Any
 import click
 
 from invopt_framework.cli import options
+from invopt_framework.cli.display import printable
 from invopt_framework.cli.paths import check_outputs
-from invopt_framework.files.estimates import load_theta
 from invopt_framework.files.model_file import load_model
-from invopt_framework.files.text import naming
 from invopt_framework.files.writing import write_table
 from invopt_framework.fitting.prediction import Prediction, forward_solver
 from invopt_framework.fitting.simulation import Noise
@@ -44,17 +43,14 @@ def write_decisions(
     """Solve each row at a saved estimate, and write the table."""
     out = None if out == "-" else out
     check_outputs({"--out": out}, (model_file, data if isinstance(data, str) else None, estimate))
-    model, theta = load_model(model_file, plugins), load_theta(estimate)
-    with naming(estimate):
-        model.unknowns.vector(theta)
-    prediction = Prediction.of(
-        model, data, theta, forward_solver(model, backend, settings, plugins)
-    )
+    model = load_model(model_file, plugins)
+    solver = forward_solver(model, backend, settings, plugins)
+    prediction = Prediction.of(model, data, estimate, solver)
     if noise is not None:
         prediction = noise.added(model, prediction)
     write_table(prediction.table.joined(prediction.columns), out)
-    if prediction.note:
-        click.echo(f"Warning: {prediction.note}", err=True)
+    for note in prediction.notes:
+        click.echo(f"Warning: {printable(note)}", err=True)
 
 
 @click.command("predict")
@@ -63,6 +59,7 @@ def command(**given: Any) -> None:
     """Give the optimal decision for each row of signals in DATA, as CSV.
 
     DATA is a table, or - for standard input; a model with no signals needs none. Its other
-    columns are kept, and its recorded decisions are replaced.
+    columns are kept, and its recorded decisions are replaced. With the estimates of `fit --by`,
+    each row gets that of its own group.
     """
     write_decisions(**given)

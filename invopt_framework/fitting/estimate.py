@@ -11,7 +11,8 @@ import attrs
 
 from invopt_framework.arrays import Floats
 from invopt_framework.diagnostics.validation import Validation, WorstRow, validate, worst_rows
-from invopt_framework.files.atomic import write_text
+from invopt_framework.files.atomic import refuse_state, write_text
+from invopt_framework.files.fingerprints import model_fingerprint
 from invopt_framework.files.json_text import finite, json_text
 from invopt_framework.fitting.context import Context
 from invopt_framework.fitting.prediction import predict_with
@@ -34,7 +35,8 @@ class Estimate:
 
     `mean_loss` is the mean squared distance to the nearest optimum, from fresh forward solves,
     over the rows that have one; `unsolved_rows` counts the others. It is None for a `Stream`,
-    which keeps no rows. `missing_losses` counts the online steps that had no loss.
+    which keeps no rows. `missing_losses` counts the online steps that had no loss. Rows of weight
+    0 count only in `observations`.
     """
 
     theta: dict[str, float]
@@ -66,6 +68,11 @@ class Estimate:
         return self.model.unknowns.vector(self.theta)
 
     @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of the model, by which `predict` notices another one."""
+        return self.context.once("fingerprint", lambda: model_fingerprint(self.model))
+
+    @functools.cached_property
     def identification(self) -> dict[str, Identified]:
         """For each unknown, a verdict and a 95% interval. They are computed when first used."""
         from invopt_framework.identification.assessment import identify
@@ -92,7 +99,9 @@ class Estimate:
         """Return the object that `--json` prints. It holds no NaN and no infinity."""
         keys = ["theta", "observations", "mean_loss", "plan", "status", "gap", "unsolved_rows"]
         keys += ["missing_losses", "running_loss", "reasons", "notes"]
-        result = {"format": FORMAT} | {key: getattr(self, key) for key in keys}
+        result = {"format": FORMAT, "model": self.fingerprint} | {
+            key: getattr(self, key) for key in keys
+        }
         if identification:
             result["identification"] = {k: v.to_dict() for k, v in self.identification.items()}
         if self.validation is not None:
@@ -102,6 +111,7 @@ class Estimate:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the JSON that `--out` writes, and that `predict` reads."""
+        refuse_state(path)
         write_text(path, json_text(self.to_dict()))
 
     def plot(self) -> Figure:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats
-from invopt_framework.errors import InputError, SolveError, listed
+from invopt_framework.arrays import Floats, Indices
+from invopt_framework.errors import SolveError, listed
 from invopt_framework.files.signals import SignalTable
+from invopt_framework.fitting.thetas import Thetas
 from invopt_framework.planning.planner import plan_backends
 from invopt_framework.planning.registry import Plugins
 from invopt_framework.problem.model import Model
@@ -24,47 +25,50 @@ _ROWS_NAMED = 5
 
 @attrs.frozen(eq=False)
 class Prediction:
-    """A table of signals, the `columns` decided for it, and a `note` on rows with no optimum."""
+    """A table of signals, the `columns` decided for it, and `notes` to warn of."""
 
     table: SignalTable
     columns: dict[str, Floats]
-    note: str = ""
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, model: Model, signals: Any, theta: Any, solver: Solver) -> Prediction:
-        """Solve every row at an estimate, or at a mapping from unknown to value."""
-        theta = getattr(theta, "theta", theta)
-        if not isinstance(theta, Mapping):
-            raise InputError("theta must be an estimate, or map each unknown to its value")
-        vector, table = model.unknowns.vector(theta), SignalTable.read(model, signals)
+        """Solve every row at `theta`, which is as for `predict`."""
+        thetas, table = Thetas.of(model, theta), SignalTable.read(model, signals)
+        assigned, notes = thetas.assign(table)
         rows, program = table.rows, model.program
-        columns = {n: np.empty(len(rows)) for n in (*model.variables, *model.observed.columns)}
+        names = (*model.variables, *model.observed.columns)
+        columns = {name: np.full(len(rows), np.nan) for name in names}
         unsolved, named = 0, list[str]()
         step = max(_CELLS_AT_ONCE // (program.n + program.m), 1)
-        for top in range(0, len(rows), step):
-            forward = Forward(model, rows[top : top + step], solver)
+        for vector, places in _chunks(assigned, step):
+            forward = Forward(model, rows[places], solver)
             decisions = forward.solve(vector)
             values = np.hstack((decisions.x, forward.outputs(decisions))) + 0.0
             failed = np.flatnonzero(~decisions.solved)
             values[failed] = np.nan
-            for name, column in zip(
-                (*model.variables, *model.observed.columns), values.T, strict=True
-            ):
-                columns[name][top : top + step] = column
+            for name, column in zip(names, values.T, strict=True):
+                columns[name][places] = column
             unsolved += len(failed)
             for row in failed[: _ROWS_NAMED - len(named)]:
-                named.append(f"row {rows.lines[top + row]} is {decisions.why(row)}")
+                named.append(f"row {rows.lines[places[row]]} is {decisions.why(row)}")
         which = listed(named) + (", ..." if unsolved > len(named) else "")
-        if unsolved == len(rows):
+        if unsolved == sum(len(places) for _, places in assigned):
             raise SolveError(f"no row has an optimal decision at these values: {which}")
         note = f"no optimal decision for {unsolved} of {len(rows)} rows, left empty: {which}"
-        return cls(table, columns, note if unsolved else "")
+        return cls(table, columns, (*notes, note) if unsolved else notes)
 
     def result(self) -> Any:
-        """Return the table, with a warning if some rows have no optimum."""
-        if self.note:
-            warnings.warn(self.note, stacklevel=3)
+        """Return the table, with a warning for each note."""
+        for note in self.notes:
+            warnings.warn(note, stacklevel=3)
         return self.table.joined(self.columns)
+
+
+def _chunks(assigned: list[tuple[Floats, Indices]], size: int) -> Iterator[tuple[Floats, Indices]]:
+    for vector, places in assigned:
+        for top in range(0, len(places), size):
+            yield vector, places[top : top + size]
 
 
 def forward_solver(
@@ -83,7 +87,11 @@ def predict(
     plugins: Plugins = None,
     **options: Any,
 ) -> Any:
-    """Return the optimal decision for each row of signals, at an estimate or a mapping `theta`.
+    """Return the optimal decision for each row of signals.
+
+    `theta` is an `Estimate`, a `GroupEstimates`, the path of either, or a mapping from unknown to
+    value. An estimate must lie where the model allows, and gets a warning if it was fitted to a
+    different model. With groups, each row gets the estimate for its label.
 
     The result has the input's other columns, then every variable and observed column. It is a
     data frame of the input's kind, or else a dict of NumPy arrays. A row with no optimum has NaN.
