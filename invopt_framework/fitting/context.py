@@ -106,7 +106,7 @@ class Context:
         """
         chosen = {kind: wanted.pop(kind, None) for kind in self.plan.choices}
         if not self.plan.automatic_backend:
-            chosen["backend"] = next(iter(self.plan.backends.values()))
+            chosen["backend"] = self.plan.backends
         plan = make_plan(self.model, rows, chosen, wanted, self.plugins)
         return Context(plan, self.plugins, self.solver, region or self.region)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -10,7 +11,7 @@ import attrs
 from invopt_framework.errors import InputError, unrecognised
 from invopt_framework.planning.options import configured, option_names
 from invopt_framework.planning.plan import UNUSED
-from invopt_framework.planning.registry import Registry
+from invopt_framework.planning.registry import Registered, Registry
 from invopt_framework.planning.vetting import lack
 
 KINDS = ("learner", "loss", "reformulation", "backend")
@@ -26,17 +27,23 @@ def _underscored(options: Mapping[str, Any]) -> dict[str, Any]:
 
 @attrs.frozen(eq=False)
 class Candidates:
-    """For each kind, the `wanted` component or else every registered one."""
+    """For each kind, the `wanted` component or else every registered one.
+
+    `selected` has the kinds that are wanted only because of an option, each with that option.
+    """
 
     registry: Registry
     wanted: dict[str, Any] = attrs.field(converter=_explicit)
     options: dict[str, Any] = attrs.field(converter=_underscored)
+    selected: dict[str, str] = attrs.field(factory=dict)
 
     def of(self, kind: str) -> list[tuple[str, Any]]:
         """Return names with a class or an object for each."""
         wanted, known = self.wanted.get(kind), self.registry.components[kind]
         if wanted is None:
             return [(entry.name, entry.factory) for entry in known.values()]
+        if kind == "backend" and isinstance(wanted, Mapping):
+            return list(wanted.items())
         if not isinstance(wanted, str):
             name = self.registry.name_of(kind, wanted)
             if lacking := lack(kind, wanted):
@@ -46,6 +53,27 @@ class Candidates:
             return []
         names = wanted.lower().split("+") if kind == "backend" and wanted not in known else [wanted]
         return [(name, self.registry.find(kind, name).factory) for name in names]
+
+    def selections(self, kinds: tuple[str, ...] = KINDS) -> Iterator[Candidates]:
+        """Yield each way to choose, among the open `kinds`, components that have the options."""
+        owners = {key: found for key in self.options if (found := self._selectable(key, kinds))}
+        for entries in itertools.product(*owners.values()) if owners else ():
+            chosen = {entry.kind: entry.name for entry in entries}
+            if all(chosen[entry.kind] == entry.name for entry in entries):
+                selected = {entry.kind: key for key, entry in zip(owners, entries, strict=True)}
+                yield attrs.evolve(self, wanted=self.wanted | chosen, selected=selected)
+
+    def _selectable(self, key: str, kinds: tuple[str, ...]) -> list[Registered]:
+        """Return what an option may select: nothing, if what runs anyway has it."""
+        running = [one for kind in self.wanted for one in self.of(kind)]
+        if "backend" not in self.wanted:
+            running += [one for one in self.of("backend") if hasattr(one[1], "priority")]
+        if any(key in _keys(*one) for one in running):
+            return []
+        owners = self._owners(key)
+        # Installing a plugin must not change what a shipped option means.
+        owners = [entry for entry in owners if entry.shipped] or owners
+        return [entry for entry in owners if entry.kind in kinds and entry.kind not in self.wanted]
 
     def built(self, name: str, given: Any) -> Any:
         """Return a candidate with those of the options that are its own."""
@@ -93,13 +121,12 @@ class Candidates:
                     )
         return None
 
+    def _owners(self, key: str) -> list[Registered]:
+        entries = (entry for kind in KINDS for entry in self.registry.components[kind].values())
+        return [entry for entry in entries if key in _keys(entry.name, entry.factory)]
+
     def _stray(self, key: str) -> InputError | None:
-        owners = [
-            f"{kind} {entry.name}"
-            for kind in KINDS
-            for entry in self.registry.components[kind].values()
-            if key in _keys(entry.name, entry.factory)
-        ]
+        owners = [f"{entry.kind} {entry.name}" for entry in self._owners(key)]
         message = f"option '{key}' belongs to {' and '.join(owners)}, which this fit does not use"
         return InputError(message) if owners else None
 

@@ -1,3 +1,4 @@
+import itertools
 import re
 import types
 
@@ -6,11 +7,13 @@ import pytest
 
 import invopt_framework as invopt
 from invopt_framework import InputError, PlanningError
-from invopt_framework.planning.planner import make_plan, plan_backends
+from invopt_framework.planning.planner import make_plan, plan_backends, plan_solver
+from invopt_framework.planning.registry import registry
 
 KEYS = {"variables": ["x"], "c": ["u - a"], "lower": 0, "upper": 3, "unknowns": {"a": (0, 9)}}
 QP = invopt.make_model("qp", Q=[1], **KEYS)
 INTEGER = invopt.make_model("lp", integer=["x"], **KEYS)
+LIMITED = invopt.make_model("lp", **KEYS | {"c": [-1], "upper": "a"})
 DATA = {"u": [1, 2, 3], "x": [2.9, 2.2, 0.9]}
 
 
@@ -38,6 +41,15 @@ def plugin(hook, **factories):
         ({"rows": None}, ["newton", "squared", "kkt"]),
         ({"rate": 5}, ["implicit", "squared", "kkt"]),
         ({"reformulation": "kkt-bigm"}, ["implicit", "squared", "kkt-bigm"]),
+        ({"m": 500}, ["implicit", "squared", "kkt-bigm"]),
+        ({"kkt-bigm.m1": 5, "time_limit": 9, "rate": 2}, ["implicit", "squared", "kkt-bigm"]),
+        ({"m": 500, "batch_size": 2}, ["implicit", "squared", "kkt-bigm"]),
+        ({"m": 500, "learner": "exact-batch"}, ["exact-batch", "squared", "kkt-bigm"]),
+        ({"margin": 2}, ["batch", "augmented-suboptimality", "none"]),
+        ({"margin": 2, "rows": None}, ["gradient", "augmented-suboptimality", "none"]),
+        ({"smoothing": 2}, ["batch", "fenchel-young", "none"]),
+        ({"weights": "x:2"}, ["batch", "squared", "kkt"]),
+        ({"absolute.weights": "x:2"}, ["batch", "absolute", "kkt"]),
         ({"loss": "kkt-residual"}, ["batch", "kkt-residual", "duality"]),
         ({"learner": "gradient"}, ["gradient", "fenchel-young", "none"]),
         ({"model": INTEGER}, ["batch", "squared", "none"]),
@@ -196,3 +208,71 @@ def test_a_priority_wins_auto():
 def test_where_no_single_change_works_all_are_advised():
     with pytest.raises(PlanningError, match=r"What can run: --learner auto --reformulation auto$"):
         plan(INTEGER, learner="implicit", reformulation="kkt")
+
+
+def test_m_alone_fits_with_big_m():
+    keys = {"variables": ["x"], "c": [1], "A": [[0.02]], "b": ["t - 1"], "lower": 0}
+    model = invopt.make_model("lp", unknowns={"t": {"lower": 0, "upper": 3, "start": 0}}, **keys)
+    estimate = invopt.fit(model, {"x": [50.0]}, m=500)
+    assert estimate.plan["reformulation"] == "kkt-bigm"
+    assert estimate.reasons["reformulation"] == "selected by option m"
+    assert estimate.theta["t"] == pytest.approx(1.9996, abs=1e-4)
+
+
+def test_an_option_selects_a_backend_only_if_auto_would_leave_it_unused():
+    assert list(plan(time_limit=5).backends) == ["daqp", "highs"]
+    made, solver = plan(solver="highs", time_limit=5), plan_solver(QP, "auto", {"solver": "highs"})
+    assert (list(made.backends), made.automatic_backend) == (["pyomo"], False)
+    assert (list(solver.backends), solver.automatic) == (["pyomo"], False)
+
+
+def test_an_option_selects_a_plugin_unless_a_shipped_component_has_it():
+    loss = attrs.make_class("L", {"gain": attrs.field(default=1.0)}, (Mine,), frozen=True)
+    extra = [plugin("invopt_losses", theirs=loss)]
+    assert plan(plugins=extra, gain=2).loss.component == loss(gain=2)
+    with pytest.raises(PlanningError, match=r"learner implicit .* without option rate"):
+        plan(INTEGER, plugins=extra, rate=2)
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        (
+            {"model": INTEGER, "learner": "implicit"},
+            "^learner implicit needs a reformulation .* the model has integer variables",
+        ),
+        (
+            {"model": LIMITED, "loss": "kkt-residual"},
+            "^loss kkt-residual needs a reformulation .* the unknown a stands in b",
+        ),
+        (
+            {"model": LIMITED, "learner": "gradient"},
+            "^learner gradient needs a loss .* stands in b",
+        ),
+        ({"model": INTEGER, "m": 5}, r"^reformulation kkt-bigm cannot .* without option m \(which"),
+        ({"rows": None, "ridge": 1}, "^learner batch needs all the rows .* without option ridge"),
+    ],
+)
+def test_a_refusal_says_what_the_users_choice_needs(given, words):
+    with pytest.raises(PlanningError, match=words):
+        plan(**given)
+
+
+@pytest.mark.parametrize("model", [QP, INTEGER, LIMITED], ids=["qp", "integer", "limited"])
+@pytest.mark.parametrize("rows", [10, None])
+def test_a_refusal_names_a_chosen_component_and_no_other(model, rows):
+    known = {kind: registry().components[kind] for kind in ("learner", "loss", "reformulation")}
+    refusals = []
+    for choices in itertools.product(*([None, *entries] for entries in known.values())):
+        try:
+            plan(model, rows, backend="highs", **dict(zip(known, choices, strict=True)))
+        except PlanningError as error:
+            refusals.append((choices, str(error).partition("What can run")[0]))
+    assert refusals
+    for choices, reason in refusals:
+        words = set(
+            re.findall(r"[\w-]+", re.sub("supplies duality|value and gradient", "", reason))
+        )
+        named = {name for entries in known.values() for name in entries} & words
+        assert named, (choices, reason)
+        assert named <= set(choices), (choices, reason)
