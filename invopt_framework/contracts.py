@@ -153,7 +153,8 @@ class Backend(Protocol):
     lacking; `branches` narrows that, for a solver that is unsafe under one of them.
 
     A backend may have a `time_limit` option, which the core passes to its sessions, and
-    `priority(self, program) -> int | None`, without which `auto` never picks it.
+    `priority(self, program) -> int | None`, without which `auto` never picks it. While it
+    solves, standard output goes to standard error, unless it declares `silent = True`.
     """
 
     solves: ClassVar[tuple[set[Feature], ...]]

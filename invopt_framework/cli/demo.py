@@ -96,7 +96,7 @@ def _recipe(demo: Demo, rows: int, users: Recipe, left_open: bool) -> Recipe:
             return papers
         except PlanningError:
             # The paper's learner does not take every loss, and the user's choice comes first.
-            if not left_open or "loss" not in users.wanted:
+            if not left_open or not ("loss" in users.wanted or users.options):
                 raise
     users.context(demo.model, rows)
     return users

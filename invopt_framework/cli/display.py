@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -32,13 +33,13 @@ def show_estimate(
     plan = [(kind, name, estimate.reasons.get(kind, "")) for kind, name in estimate.plan.items()]
     _print_table(["Plan", "", ""], plan)
     heads = ["Unknown", ">Estimate"]
-    rows = [[name, number(value)] for name, value in estimate.theta.items()]
+    found = estimate.identification if identification else {}
+    rows = [[k, number(value, _digits(found.get(k)))] for k, value in estimate.theta.items()]
     if truth is not None:
         heads.append(">Truth")
         rows = [[*row, number(truth.get(row[0]))] for row in rows]
     remarks = []
     if identification:
-        found = estimate.identification
         statements = {one.statement for one in found.values()}
         if len(statements) == 1 and all(_interval(one) == "none" for one in found.values()):
             remarks = [*statements]
@@ -70,7 +71,12 @@ def show_groups(groups: GroupEstimates, *, identification: bool = True) -> None:
         for name, value in estimate.theta.items():
             one = estimate.identification[name] if identification else None
             values.append(
-                [group, name, number(value), *((_interval(one), one.verdict) if one else ())]
+                [
+                    group,
+                    name,
+                    number(value, _digits(one)),
+                    *((_interval(one), one.verdict) if one else ()),
+                ]
             )
         checked = estimate.validation
         fits.append(
@@ -97,9 +103,19 @@ def _tidied(worst: Any) -> float:
     return 0.0 if abs(worst.predicted) < 1e-12 * abs(worst.observed) else float(worst.predicted)
 
 
-def number(value: float | None) -> str:
-    """Return a number to five digits, or a dash for none."""
-    return "-" if value is None else f"{value + 0.0:.5g}"
+def number(value: float | None, digits: int = 5) -> str:
+    """Return a number to so many digits, or a dash for none."""
+    return "-" if value is None else f"{value + 0.0:.{digits}g}"
+
+
+def _digits(found: Identified | None) -> int:
+    """Return the digits that tell an interval's ends apart, unless only rounding parts them."""
+    if found is None or found.low is None or found.high is None:
+        return 5
+    width, size = found.high - found.low, abs(found.high)
+    if not 1e-11 * size < width < 1e-4 * size or width < 1e-4:
+        return 5
+    return 2 + math.ceil(math.log10(size / width))
 
 
 def printable(text: str) -> str:
@@ -155,7 +171,7 @@ def _interval(found: Identified) -> str:
     return (
         f">= {number(found.low)}"
         if found.high is None
-        else f"{number(found.low)} to {number(found.high)}"
+        else f"{number(found.low, _digits(found))} to {number(found.high, _digits(found))}"
     )
 
 

@@ -10,8 +10,9 @@ from invopt_framework.cli.display import printable
 from invopt_framework.cli.paths import check_outputs
 from invopt_framework.files.model_file import load_model
 from invopt_framework.files.writing import write_table
-from invopt_framework.fitting.prediction import Prediction, forward_solver
+from invopt_framework.fitting.prediction import Prediction
 from invopt_framework.fitting.simulation import Noise
+from invopt_framework.planning.planner import plan_solver
 
 
 def parameters(command: Callable[..., None]) -> Callable[..., None]:
@@ -44,7 +45,7 @@ def write_decisions(
     out = None if out == "-" else out
     check_outputs({"--out": out}, (model_file, data if isinstance(data, str) else None, estimate))
     model = load_model(model_file, plugins)
-    solver = forward_solver(model, backend, settings, plugins)
+    solver = plan_solver(model, backend, settings, plugins)
     prediction = Prediction.of(model, data, estimate, solver)
     if noise is not None:
         prediction = noise.added(model, prediction)

@@ -13,7 +13,7 @@ from invopt_framework.diagnostics.implied import MEANINGS, Implied, inapplicable
 from invopt_framework.diagnostics.validation import weighted
 from invopt_framework.errors import InputError, listed, unrecognised
 from invopt_framework.files.tables import read_observations
-from invopt_framework.planning.planner import plan_backends
+from invopt_framework.planning.planner import plan_solver
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
 from invopt_framework.solving.solver import Solver
@@ -88,7 +88,7 @@ class TheoryConstants:
 
 def automatic_solver(model: Model) -> Solver:
     """Return the solver that `auto` would use for a model's forward problems."""
-    return Solver(plan_backends(model, "auto", {}), automatic=True)
+    return plan_solver(model, "auto", {})
 
 
 def _require_theorem(model: Model, data: Observations | None) -> None:

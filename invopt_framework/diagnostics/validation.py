@@ -106,7 +106,7 @@ def worst_rows(estimate: Estimate, most: int = 5) -> tuple[WorstRow, ...]:
         return ()
     # NaN sorts last, so a row with no optimum displaces none that has a loss.
     order = np.argsort(-estimate.losses, kind="stable")[:most]
-    rounding = 1e-18 * np.nansum(estimate.data.values[order] ** 2, axis=1) + 1e-24
+    rounding = 1e-24 * np.nansum(estimate.data.values[order] ** 2, axis=1) + 1e-24
     order = order[estimate.losses[order] > rounding]
     rows = estimate.data[order]
     if not len(rows):

@@ -118,14 +118,15 @@ def scored(estimate: Estimate, rows: Observations) -> Estimate:
     decisions = forward.solve(estimate.vector)
     if not decisions.solved.any():
         raise SolveError(
-            "no estimate: at the best values found, no row's forward problem has an optimum "
-            f"(that of row {rows.lines[0]} is {decisions.why(0)})"
+            "no estimate: at the best values found, no row's forward problem has an optimum: "
+            f"{forward.explain(decisions)}"
         )
-    losses = distances(forward, decisions)
+    losses, unsolved = distances(forward, decisions), forward.explain(decisions)
     return attrs.evolve(
         estimate,
         mean_loss=float(np.nanmean(losses)),
         unsolved_rows=int((~decisions.solved).sum()),
+        notes=estimate.notes + ((f"At this estimate, {unsolved}.",) if unsolved else ()),
         plan=context.names,
         data=rows,
         losses=losses,

@@ -10,17 +10,16 @@ import attrs
 import numpy as np
 
 from invopt_framework.arrays import Floats, Indices
-from invopt_framework.errors import SolveError, listed
+from invopt_framework.errors import SolveError
 from invopt_framework.files.signals import SignalTable
 from invopt_framework.fitting.thetas import Thetas
-from invopt_framework.planning.planner import plan_backends
+from invopt_framework.planning.planner import plan_solver
 from invopt_framework.planning.registry import Plugins
 from invopt_framework.problem.model import Model
 from invopt_framework.solving.forward import Forward
 from invopt_framework.solving.solver import Solver
 
 _CELLS_AT_ONCE = 2_000_000
-_ROWS_NAMED = 5
 
 
 @attrs.frozen(eq=False)
@@ -39,7 +38,7 @@ class Prediction:
         rows, program = table.rows, model.program
         names = (*model.variables, *model.observed.columns)
         columns = {name: np.full(len(rows), np.nan) for name in names}
-        unsolved, named = 0, list[str]()
+        unsolved, named, which = 0, 0, ""
         step = max(_CELLS_AT_ONCE // (program.n + program.m), 1)
         for vector, places in _chunks(assigned, step):
             forward = Forward(model, rows[places], solver)
@@ -50,9 +49,9 @@ class Prediction:
             for name, column in zip(names, values.T, strict=True):
                 columns[name][places] = column
             unsolved += len(failed)
-            for row in failed[: _ROWS_NAMED - len(named)]:
-                named.append(f"row {rows.lines[places[row]]} is {decisions.why(row)}")
-        which = listed(named) + (", ..." if unsolved > len(named) else "")
+            if len(failed) and not which:
+                which, named = forward.explain(decisions), len(failed)
+        which += f"; and {unsolved - named} later rows" if unsolved > named else ""
         if unsolved == sum(len(places) for _, places in assigned):
             raise SolveError(f"no row has an optimal decision at these values: {which}")
         note = f"no optimal decision for {unsolved} of {len(rows)} rows, left empty: {which}"
@@ -69,13 +68,6 @@ def _chunks(assigned: list[tuple[Floats, Indices]], size: int) -> Iterator[tuple
     for vector, places in assigned:
         for top in range(0, len(places), size):
             yield vector, places[top : top + size]
-
-
-def forward_solver(
-    model: Model, backend: Any, options: Mapping[str, Any], plugins: Plugins
-) -> Solver:
-    """Return a solver for forward problems alone."""
-    return Solver(plan_backends(model, backend, options, plugins), backend in (None, "auto"))
 
 
 def predict(
@@ -96,7 +88,7 @@ def predict(
     The result has the input's other columns, then every variable and observed column. It is a
     data frame of the input's kind, or else a dict of NumPy arrays. A row with no optimum has NaN.
     """
-    solver = forward_solver(model, backend, options, plugins)
+    solver = plan_solver(model, backend, options, plugins)
     return Prediction.of(model, signals, theta, solver).result()
 
 

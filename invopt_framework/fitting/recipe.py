@@ -11,6 +11,7 @@ import attrs
 from invopt_framework.errors import InputError
 from invopt_framework.fitting.context import Context
 from invopt_framework.fitting.parallel import job_count, spread
+from invopt_framework.planning.candidates import Candidates
 from invopt_framework.planning.planner import make_plan
 from invopt_framework.planning.registry import Plugins, registry
 from invopt_framework.problem.model import Model
@@ -47,11 +48,11 @@ class Recipe:
 
     @property
     def wants_batch(self) -> bool:
-        """Whether the user chose a learner that needs all the rows at once."""
-        learner = self.wanted.get("learner")
-        if isinstance(learner, str):
-            learner = registry(self.plugins).find("learner", learner).factory
-        return learner is not None and not hasattr(learner, "update")
+        """Whether the user chose a learner that needs all the rows at once, or an option of one."""
+        candidates = Candidates(registry(self.plugins), self.wanted, self.options)
+        learners = candidates.of("learner")
+        chosen = [one for one in learners if candidates.sets_options_of(*one)] or learners
+        return not any(hasattr(given, "update") for _, given in chosen)
 
     def context(self, model: Model, rows: int | None) -> Context:
         """Plan a fit of this many rows, or of a stream."""

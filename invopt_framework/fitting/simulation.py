@@ -10,7 +10,8 @@ import attrs
 import numpy as np
 
 from invopt_framework.errors import InputError, unrecognised
-from invopt_framework.fitting.prediction import Prediction, forward_solver
+from invopt_framework.fitting.prediction import Prediction
+from invopt_framework.planning.planner import plan_solver
 from invopt_framework.planning.registry import Plugins
 from invopt_framework.problem.model import Model
 
@@ -67,5 +68,5 @@ def simulate(
     `relative`, it is a fraction of each value.
     """
     errors = Noise(noise, distribution, relative, seed)
-    solver = forward_solver(model, backend, options, plugins)
+    solver = plan_solver(model, backend, options, plugins)
     return errors.added(model, Prediction.of(model, signals, theta, solver)).result()

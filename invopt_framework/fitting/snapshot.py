@@ -100,7 +100,7 @@ def load(
             if encoded(now[key]) != encoded(value):
                 raise _other_plan(path, f"{choice.name}.{key} = {value}", now[key])
     # Components act on what the user chose, so that must stay as it was in the first run.
-    explicit = frozenset(plan["explicit"]) | ({"backend"} & set(recipe.wanted))
+    explicit = frozenset(plan["explicit"]) | ({"backend"} & context.plan.task.explicit)
     choices = {
         k: attrs.evolve(c, reason=plan[k]["reason"]) for k, c in context.plan.choices.items()
     }

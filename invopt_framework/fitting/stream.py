@@ -110,6 +110,10 @@ class Stream:
         """The names of the components."""
         return self.context.names
 
+    @property
+    def _status(self) -> str:
+        return self.progress.status if self.progress.updates else "approximate"
+
     def update(self, row: Mapping[str, Any]) -> Step:
         """Score the current estimate on a row, and then learn from it."""
         return self.consume(read_row(self.model, row, self.progress.rows + 1))
@@ -123,7 +127,7 @@ class Stream:
             self.progress = attrs.evolve(
                 before, rows=rows, hash=link, marks=marks, weightless=before.weightless + 1
             )
-            return Step(before.updates, None, None, self.theta, before.status, updated=False)
+            return Step(before.updates, None, None, self.theta, self._status, updated=False)
         waiting = (*before.waiting, row)
         if len(waiting) >= self._batch_size:
             return self._learn(waiting, rows, link, marks)
@@ -134,7 +138,7 @@ class Stream:
             self._learner.update(self.context, before.state, forward)
         self.progress = attrs.evolve(before, rows=rows, hash=link, marks=marks, waiting=waiting)
         known = None if loss != loss else loss
-        return Step(before.updates, known, None, self.theta, before.status, updated=False)
+        return Step(before.updates, known, None, self.theta, self._status, updated=False)
 
     def flush(self) -> Step | None:
         """Learn from a mini-batch that is not yet full, if there is one."""
@@ -176,7 +180,7 @@ class Stream:
         )
         return Estimate(
             theta=self.theta,
-            status=progress.status if progress.updates else "approximate",
+            status=self._status,
             observations=progress.rows,
             mean_loss=None,
             plan=context.names,

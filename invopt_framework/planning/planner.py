@@ -60,14 +60,6 @@ def plan_solver(
     return _first(_Planner.solver, candidates, ("backend",), model, 0)
 
 
-def plan_backends(
-    model: Model, wanted: Any, options: Mapping[str, Any], plugins: Plugins = None
-) -> dict[str, Any]:
-    """Return the backends for forward solves alone, by name."""
-    candidates = Candidates(registry(plugins), {"backend": wanted}, options)
-    return _first(_Planner.solver, candidates, (), model, 0).backends
-
-
 def _first(
     search: Callable[[_Planner], T | None],
     candidates: Candidates,

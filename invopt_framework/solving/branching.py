@@ -28,9 +28,6 @@ _ZERO = 1e-9
 _ROUNDING = 1e-14
 """The share of the objective's constant that cancellation leaves uncertain in its value."""
 
-_ENDLESS_NODES = 5_000
-"""A search that splits ranges with no end this often may never finish, and gives up."""
-
 _Bounds: TypeAlias = tuple[Floats, Floats]
 
 
@@ -41,7 +38,7 @@ class Search:
         self.program, self.sessions, self.deadline = program, sessions, deadline
         self.best: Floats | None = None
         self.value = self.cutoff = math.inf
-        self.nodes = self.endless_nodes = 0
+        self.nodes = 0
         self.first, self.second = program.pairs.T
 
     @cached
@@ -109,9 +106,6 @@ class Search:
         unresolved, message = math.inf, ""
         node: tuple[float, _Bounds] | None = (-math.inf, (self.program.lower, self.program.upper))
         while node is not None:
-            if self.endless_nodes > _ENDLESS_NODES:
-                why = "the search over integers does not end; give the integer variables bounds"
-                return Solution("failed", self.best, message=why)
             bound, bounds = node
             solution = self._solve(bounds, self.deadline if self.nodes else math.inf)
             children: list[_Bounds] = []
@@ -281,7 +275,6 @@ class Search:
 
     def _split_integer(self, bounds: _Bounds, j: int, value: float, liked: float) -> list[_Bounds]:
         lower, upper = bounds
-        self.endless_nodes += upper[j] - lower[j] == math.inf
         cut = min(max(math.floor(value + _ZERO), lower[j]), upper[j] - 1)
         below, above = upper.copy(), lower.copy()
         below[j], above[j] = cut, cut + 1

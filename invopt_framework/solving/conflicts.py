@@ -6,6 +6,7 @@ the verdict stands. What is left is a proof whenever the work stops.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 import attrs
@@ -19,7 +20,7 @@ from invopt_framework.solving.scaling import Scaling
 from invopt_framework.solving.solver import Solver
 
 _MOST_SOLVES = 100
-_SECONDS_FOR_A_SOLVE = 2.0
+_SECONDS_FOR_SEARCHES = 3.0
 
 
 def conflict(named: ParametricProgram, program: Program, solver: Solver) -> str:
@@ -29,14 +30,15 @@ def conflict(named: ParametricProgram, program: Program, solver: Solver) -> str:
     candidates = np.flatnonzero(np.isfinite(program.lower) | np.isfinite(program.upper))
     if solver.solve(relaxed := program.within(program.lower, program.upper)).x is None:
         program, whole = relaxed, whole[:0]
-    opened = solver.open(program)
+    opened, deadline = solver.open(program), time.monotonic() + _SECONDS_FOR_SEARCHES
 
     def is_infeasible(kept: Indices) -> bool:
         # Integers keep their bounds, without which a search might not end.
         held = np.isin(np.arange(len(program.lower)), np.append(kept, whole))
         lower, upper = np.where(held, program.lower, -np.inf), np.where(held, program.upper, np.inf)
         part = attrs.evolve(program, lower=lower, upper=upper)
-        return opened.solve(part, time_limit=_SECONDS_FOR_A_SOLVE).status == "infeasible"
+        left = deadline - time.monotonic() if len(whole) else np.inf
+        return left > 0 and opened.solve(part, time_limit=left).status == "infeasible"
 
     kept = _filtered(np.setdiff1d(candidates, whole), is_infeasible)
     rows, bounded = kept[kept >= n] - n, kept[kept < n]

@@ -30,7 +30,10 @@ _HUBER = 4.0
 """Beyond this many bits from 1, a number pulls no harder."""
 
 _COST_WEIGHT = 0.5
-"""A cost gives way to the matrices, because one that is far out is usually a penalty."""
+"""A cost gives way to the matrix, since one that is far out is a penalty or is negligible.
+
+A slight curvature does too, with the square of this weight, since it goes with a unit's square.
+"""
 
 _GENEROUS_WEIGHT = 0.01
 """The weight that all the bounds of one kind share, on the side where they may be generous."""
@@ -94,8 +97,10 @@ class Scaling:
             hessian = gap.hessian.scaled(by, self.columns)
             gap = Quadratic(hessian, gap.cost * by, gap.constant / self.objective)
         bounds = program.lower / self.units, program.upper / self.units
-        rest = (program.constant / self.objective, program.integer, program.pairs, gap)
-        return Program(program.cost * by, self.matrix, *bounds, self.hessian, *rest)
+        convex = (program.cost * by, self.matrix, *bounds, self.hessian)
+        return Program(
+            *convex, program.constant / self.objective, program.integer, program.pairs, gap
+        )
 
     def undo(self, solution: Solution) -> Solution:
         """Map a solution of the scaled program back."""
@@ -150,7 +155,7 @@ class _Logarithms:
         big_m = np.where(column[matrix.columns] == size, _COST_WEIGHT, 1.0)
         groups: list[tuple[Any, ...]] = [
             (matrix.values, 1, column[matrix.columns], n + matrix.rows, big_m, 1),
-            (program.hessian.main_diagonal, 2, column, objective, 1, 1),
+            (program.hessian.main_diagonal, 2, column, objective, 1, _COST_WEIGHT**2),
             (program.cost, 1, column, objective, _COST_WEIGHT, _COST_WEIGHT),
         ]
         ends = np.abs((program.lower, program.upper))

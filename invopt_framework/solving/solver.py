@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Mask
-from invopt_framework.errors import PlanningError
+from invopt_framework.arrays import Mask, Sparse
+from invopt_framework.errors import PlanningError, SolveError
 from invopt_framework.solving.branching import Search
 from invopt_framework.solving.checks import INTEGRALITY
 from invopt_framework.solving.program import Feature, Program, Solution
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from invopt_framework.contracts import Backend
 
 _DISCRETE: frozenset[Feature] = frozenset({"integer", "pairs"})
+
+_PATIENCE = 30.0
+"""The seconds after which a search is given up, if its integers let it go on for ever."""
 
 
 def solves_natively(backend: Backend, features: Iterable[Feature]) -> bool:
@@ -112,7 +115,7 @@ class Opened:
         if scaling is not None:
             program = scaling.apply(program)
         if len(program.pairs) or len(program.integer):
-            solution = self._search(_with_whole_bounds(program), guess, time_limit)
+            solution = self._finite_search(_with_whole_bounds(program), guess, time_limit)
         else:
             limit = math.inf if time_limit is None else time_limit
             solution = self._sessions.convex(program, limit, start)
@@ -123,8 +126,33 @@ class Opened:
         if old is not self.scaling:
             self._sessions = Sessions(self._backends, self.solver.used)
 
-    def _search(self, program: Program, guess: Mask | None, time_limit: float | None) -> Solution:
-        time_limit = self.solver.time_limit if time_limit is None else time_limit
+    def _finite_search(self, program: Program, guess: Mask | None, limit: float | None) -> Solution:
+        limit, at = self.solver.time_limit if limit is None else limit, program.integer
+        if limit == math.inf and len(at) and np.isinf(program.upper[at] - program.lower[at]).any():
+            solution = self._search(program, guess, _PATIENCE)
+            if solution.status != "time-limit":
+                return solution
+            if self._is_endless(program, has_incumbent=solution.x is not None):
+                raise SolveError(
+                    f"a search has not ended in {_PATIENCE:g} seconds, and may never, since "
+                    "nothing limits its integer variables; give them bounds, or set a time_limit"
+                )
+        return self._search(program, guess, limit)
+
+    def _is_endless(self, program: Program, has_incumbent: bool) -> bool:
+        """Say whether the integers can move without end in the part that is left to search."""
+        n, none = program.n, np.zeros(0)
+        if has_incumbent:
+            rays = program.rays().extended(none, none, Sparse.of(program.cost[None]), row_upper=0.0)
+        else:
+            rays = attrs.evolve(program, hessian=Sparse((n, n))).rays()
+        # No ray is at right angles to a random direction.
+        cost = np.zeros(n)
+        cost[program.integer] = np.random.default_rng(0).uniform(1, 2, len(program.integer))
+        ends = (self.solver.solve(attrs.evolve(rays, cost=sign * cost)).x for sign in (1, -1))
+        return any(x is None or abs(cost @ x) > INTEGRALITY for x in ends)
+
+    def _search(self, program: Program, guess: Mask | None, time_limit: float) -> Solution:
         # With a gap, the relaxation's Hessian is not the program's, so no session can be kept.
         sessions = self._sessions
         if program.gap is not None:

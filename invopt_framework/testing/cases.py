@@ -15,7 +15,7 @@ from invopt_framework.arrays import Floats
 from invopt_framework.contracts import Form, Refusal, Suits, Task
 from invopt_framework.errors import InvoptError, PlanningError
 from invopt_framework.fitting.context import Context
-from invopt_framework.planning.planner import make_plan, plan_backends
+from invopt_framework.planning.planner import make_plan, plan_solver
 from invopt_framework.problem.model import Model
 from invopt_framework.problem.observations import Observations
 from invopt_framework.problem.statement import Problem
@@ -50,7 +50,7 @@ class Case:
 
 def solver(model: Model) -> Solver:
     """Return the default backends."""
-    return Solver(plan_backends(model, "auto", {}), automatic=True)
+    return plan_solver(model, "auto", {})
 
 
 def forward(model: Model, rows: Observations) -> Forward:

@@ -7,7 +7,7 @@ import pytest
 
 import invopt_framework as invopt
 from invopt_framework import InputError, PlanningError
-from invopt_framework.planning.planner import make_plan, plan_backends, plan_solver
+from invopt_framework.planning.planner import make_plan, plan_solver
 from invopt_framework.planning.registry import registry
 
 KEYS = {"variables": ["x"], "c": ["u - a"], "lower": 0, "upper": 3, "unknowns": {"a": (0, 9)}}
@@ -139,7 +139,7 @@ def test_a_third_party_appears_in_the_remedies():
     extra = [plugin("invopt_backends", Theirs=Solverless)]
     with pytest.raises(PlanningError, match="or Theirs"):
         plan(backend="daqp", reformulation="kkt-bigm", plugins=extra)
-    assert list(plan_backends(QP, "Theirs", {}, extra)) == ["Theirs"]
+    assert list(plan_solver(QP, "Theirs", {}, extra).backends) == ["Theirs"]
 
 
 def fail(*_):

@@ -19,7 +19,7 @@ _EQUALITY = np.intc(5)
 _INFINITY = 1e30
 _ROOM = 1e-8
 _SETTINGS = {"primal_tol": 1e-9, "eta_prox": 1e-9, "eq_reduction": -1, "iter_limit": 20_000}
-_SECONDS_PER_FLOP = 1e-8
+_LEAST_PATIENCE, _SECONDS_PER_FLOP = 1.0, 1e-8
 
 
 @attrs.frozen
@@ -55,7 +55,7 @@ class DaqpSession:
         # A cycling solve factors anew at each of its iterations, which then bound nothing.
         # Many times what a sound solve needs is allowed, and running out of that is a failure.
         n, size = len(program.cost), len(program.lower)
-        patience = min(1.0 + _SECONDS_PER_FLOP * n * n * size, time_limit)
+        patience = min(_LEAST_PATIENCE + _SECONDS_PER_FLOP * n * n * size, time_limit)
         if size <= solvers.SMALL:
             solution = self._solve(program, patience)
         else:

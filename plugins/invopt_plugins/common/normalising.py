@@ -41,7 +41,8 @@ class OneSize:
     @property
     def open(self) -> Mask:
         """Marks the costs that may have either sign."""
-        return np.logical_and(self.weights > 0, self.signs == 0)
+        either: Mask = (self.weights > 0) & (self.signs == 0)
+        return either
 
     @property
     def keeps_every_direction(self) -> bool:

@@ -5,7 +5,7 @@ solves each row from scratch on the default backend; five rows are timed, and sc
 import numpy as np
 
 import invopt_framework as invopt
-from invopt_framework.fitting.prediction import forward_solver
+from invopt_framework.planning.planner import plan_solver
 from tests.benchmarks.speed.measuring import at_most, header, isolated, line, timed
 from tests.families import large_lp
 
@@ -17,7 +17,7 @@ def cold_solve(family, signals):
     program = model.program.at(
         model.program.features(signals[None])[0], model.unknowns.vector(family.truth)
     )
-    seconds, solution = timed(forward_solver(model, "auto", {}, None).solve, program)
+    seconds, solution = timed(plan_solver(model, "auto", {}, None).solve, program)
     assert solution.status == "optimal"
     return seconds
 

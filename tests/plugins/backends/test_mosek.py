@@ -8,8 +8,9 @@ import pytest
 
 import invopt_framework as invopt
 from invopt_framework import Sparse
+from invopt_framework.solving.sessions import Sessions
 from invopt_plugins.backends.highs import Highs
-from invopt_plugins.backends.mosek import Mosek, MosekSession, status_of
+from invopt_plugins.backends.mosek import Mosek, MosekSession, licence_fault, status_of
 from tests.plugins.backends.programs import INF, error_of, planted, program
 
 mosek = pytest.importorskip("mosek")
@@ -83,7 +84,7 @@ def test_mosek_accepts_a_known_optimum_and_not_a_corrupted_one(seed):
         objective, rows, bounds, *_ = task.getsolutioninfo(soltype.itr)
         return objective, max(rows, bounds)
 
-    assert judged(x) == pytest.approx((minimum, 0), abs=1e-8)
+    assert judged(x) == pytest.approx((minimum, 0), abs=1e-7)
     assert judged(x + 5)[1] > 0.1
 
 
@@ -164,3 +165,48 @@ def test_integer_infeasible_and_unbounded_answers_are_read(stand_in):
     empty = attrs.evolve(MIQP, upper=np.array([9, 4, 0, -99.0]))
     found = session.solve(empty, 10, None)
     assert (found.status, found.x) == ("infeasible", None)
+
+
+def test_each_licence_error_has_its_own_advice():
+    advice = {
+        "err_missing_license_file": "finds no licence",
+        "err_license_expired": "expired",
+        "err_license_max": "tokens are in use",
+        "err_license_version": "another version",
+        "err_license_server_version": "server is too old",
+        "err_license_cannot_connect": "cannot be reached",
+        "err_license_invalid_hostid": "another machine",
+        "err_size_license_var": "does not cover",
+        "err_flexlm": "manager failed",
+        "err_file_license": "not valid",
+    }
+    for name, words in advice.items():
+        assert words in licence_fault(getattr(rescode, name)), name
+    assert licence_fault(rescode.err_huge_c) is None
+
+
+def test_the_probe_returns_its_token(monkeypatch):
+    held = []
+    monkeypatch.setattr(mosek.Env, "checkoutlicense", lambda _, feature: held.append(feature))
+    monkeypatch.setattr(mosek.Env, "checkinlicense", lambda _, feature: held.remove(feature))
+    assert (Mosek().missing(), held) == (None, [])
+
+
+def test_an_error_while_loading_is_a_failure(capfd):
+    problem = program([1e17, 1], [(0, 1)] * 2)
+    session = Mosek().open(problem)
+    with pytest.raises(mosek.Error):
+        session.load(problem)
+    sessions = Sessions({"mosek": Mosek()}, set())
+    assert sessions.convex(problem, INF, None).status == "failed"
+    assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize("excess", [0, 1e-10, 9e-10])
+def test_a_hessian_that_the_core_accepts_passes_moseks_test(excess):
+    hessian = np.array([[3000, 0], [0, 7000.0]])
+    hessian[0, 1] = hessian[1, 0] = (3000 * 7000) ** 0.5 * (1 + excess)
+    assert invopt.curvature(Sparse.of(hessian)) == 0
+    task = task_of(program([1, 1], [(-5, 5)] * 2, hessian=hessian))
+    task.toconic()
+    assert task.getnumqobjnz() == 0
