@@ -9,9 +9,9 @@ import sys
 import attrs
 import click
 
+from invopt_framework.base.errors import InputError, PlanningError
 from invopt_framework.cli import options
 from invopt_framework.cli.display import printable
-from invopt_framework.errors import InputError, PlanningError
 from invopt_framework.files.json_text import json_text
 from invopt_framework.planning.registry import HOOKS
 

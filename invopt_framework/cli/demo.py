@@ -10,16 +10,16 @@ import attrs
 import click
 from click.core import ParameterSource
 
+from invopt_framework.api.fit import fit_table
+from invopt_framework.api.options import Recipe
+from invopt_framework.base.errors import InputError, PlanningError, listed
 from invopt_framework.cli import options
 from invopt_framework.cli.display import number, printable, progress_bar, show_estimate
-from invopt_framework.errors import InputError, PlanningError, listed
 from invopt_framework.experiments.demos import MOST_ROWS, Demo, find_demo
 from invopt_framework.files.atomic import replacing
 from invopt_framework.files.json_text import json_text
 from invopt_framework.files.tables import read_observations
 from invopt_framework.files.writing import write_table
-from invopt_framework.fitting.fit import fit_table
-from invopt_framework.fitting.recipe import Recipe
 
 
 @click.command("demo")

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from invopt_framework.errors import listed
+from invopt_framework.base.errors import listed
 
 if TYPE_CHECKING:
-    from invopt_framework.fitting.estimate import Estimate
-    from invopt_framework.fitting.groups import GroupEstimates
-    from invopt_framework.identification.verdicts import Identified
+    from invopt_framework.api.estimate import Estimate
+    from invopt_framework.api.groups import GroupEstimates
+    from invopt_framework.inference.verdicts import Identified
 
 STATUSES = {
     "optimal": "proven to minimise the loss over all rows",

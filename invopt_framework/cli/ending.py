@@ -11,7 +11,7 @@ from typing import NoReturn, TextIO
 
 import click
 
-from invopt_framework.errors import InvoptError
+from invopt_framework.base.errors import InvoptError
 
 _NO_MEMORY = "Error: out of memory; use fewer rows or fewer jobs"
 _FULL = "free some space, or write elsewhere"

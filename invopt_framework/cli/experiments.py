@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
+from invopt_framework.api.parallel import job_count
+from invopt_framework.base.errors import InputError
 from invopt_framework.cli.display import progress_bar
-from invopt_framework.diagnostics.drawing import rendered
-from invopt_framework.errors import InputError
 from invopt_framework.experiments import results
 from invopt_framework.experiments.demos import MOST_ROWS, find_experiments
 from invopt_framework.experiments.runs import run_experiment
 from invopt_framework.files.atomic import refuse_state, replacing, write_text
-from invopt_framework.fitting.parallel import job_count
+from invopt_framework.report.drawing import rendered
 
 
 @click.command("experiments")

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from invopt_framework.api.export import export_update
+from invopt_framework.base.errors import InputError
 from invopt_framework.cli import options
-from invopt_framework.errors import InputError
 from invopt_framework.files.model_file import load_model
-from invopt_framework.fitting.export import export_update
 
 
 @click.command("export")

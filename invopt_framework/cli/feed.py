@@ -9,17 +9,17 @@ import attrs
 import click
 import numpy as np
 
+from invopt_framework.api.estimate import Estimate
+from invopt_framework.api.fit import concluded
+from invopt_framework.api.journal import journal
+from invopt_framework.api.options import Recipe
+from invopt_framework.api.trace_file import TraceFile
 from invopt_framework.cli.display import number, printable
 from invopt_framework.files import tables
 from invopt_framework.files.json_text import json_text
-from invopt_framework.fitting.estimate import Estimate
-from invopt_framework.fitting.fit import concluded
-from invopt_framework.fitting.journal import journal
-from invopt_framework.fitting.recipe import Recipe
-from invopt_framework.fitting.trace import Step, Trace
-from invopt_framework.fitting.trace_file import TraceFile
-from invopt_framework.problem.model import Model
-from invopt_framework.problem.observations import Observations
+from invopt_framework.model.model import Model
+from invopt_framework.model.observations import Observations
+from invopt_framework.report.trace import Step, Trace
 
 _MOST_ROWS_KEPT = 5_000
 _MOST_CELLS_KEPT = 1_000_000

@@ -11,22 +11,22 @@ from typing import Any
 import click
 import numpy as np
 
+from invopt_framework.api.estimate import Estimate
+from invopt_framework.api.fit import fit_table
+from invopt_framework.api.groups import GroupEstimates, fit_each
+from invopt_framework.api.options import Recipe
+from invopt_framework.api.trace_file import TraceFile
+from invopt_framework.base.errors import InputError
 from invopt_framework.cli import options
 from invopt_framework.cli.display import printable, progress_bar, show_estimate, show_groups
 from invopt_framework.cli.feed import fit_feed
 from invopt_framework.cli.paths import check_outputs
-from invopt_framework.errors import InputError
 from invopt_framework.files.atomic import write_text
 from invopt_framework.files.json_text import json_text
 from invopt_framework.files.model_file import load_model
 from invopt_framework.files.tables import read_observations
 from invopt_framework.files.writing import write_table
-from invopt_framework.fitting.estimate import Estimate
-from invopt_framework.fitting.fit import fit_table
-from invopt_framework.fitting.groups import GroupEstimates, fit_each
-from invopt_framework.fitting.recipe import Recipe
-from invopt_framework.fitting.trace import Trace
-from invopt_framework.fitting.trace_file import TraceFile
+from invopt_framework.report.trace import Trace
 
 
 @click.command("fit")

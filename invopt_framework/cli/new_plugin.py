@@ -9,9 +9,9 @@ from string import Template
 
 import click
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 from invopt_framework.files.atomic import write_text
-from invopt_framework.hookspecs import API_VERSION
+from invopt_framework.planning.hookspecs import API_VERSION
 from invopt_framework.planning.registry import HOOKS, RESERVED, registry
 
 _LONGEST_NAME = 30

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 from invopt_framework.files.atomic import refuse_state
 from invopt_framework.files.writing import check_writable
 

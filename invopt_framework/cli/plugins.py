@@ -15,7 +15,7 @@ import click
 from invopt_framework.cli import options
 from invopt_framework.cli.display import _print_table as print_table
 from invopt_framework.files.json_text import json_text
-from invopt_framework.hookspecs import API_VERSION
+from invopt_framework.planning.hookspecs import API_VERSION
 from invopt_framework.planning.options import option_fields
 from invopt_framework.planning.registry import Registered, registry
 from invopt_framework.planning.vetting import described, missing

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
+from invopt_framework.api.prediction import Prediction
+from invopt_framework.api.simulation import Noise
 from invopt_framework.cli import options
 from invopt_framework.cli.display import printable
 from invopt_framework.cli.paths import check_outputs
 from invopt_framework.files.model_file import load_model
 from invopt_framework.files.writing import write_table
-from invopt_framework.fitting.prediction import Prediction
-from invopt_framework.fitting.simulation import Noise
 from invopt_framework.planning.planner import plan_solver
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from invopt_framework.api.simulation import DEFAULT_NOISE, DISTRIBUTIONS, Noise
+from invopt_framework.base.errors import InputError
 from invopt_framework.cli.predict import parameters, write_decisions
-from invopt_framework.errors import InputError
-from invopt_framework.fitting.simulation import DEFAULT_NOISE, DISTRIBUTIONS, Noise
 
 MAX_ROWS = 100_000_000
 

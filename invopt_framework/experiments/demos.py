@@ -16,11 +16,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats
-from invopt_framework.errors import unrecognised
+from invopt_framework.api.simulation import simulate
+from invopt_framework.base.arrays import Floats
+from invopt_framework.base.errors import unrecognised
 from invopt_framework.files.model_file import make_model
-from invopt_framework.fitting.simulation import simulate
-from invopt_framework.problem.model import Model
+from invopt_framework.model.model import Model
 
 MOST_ROWS = 1_000_000
 

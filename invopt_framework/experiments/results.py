@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from invopt_framework.diagnostics.drawing import COLOURS, INK, label, legend, name_rows, new_figure
 from invopt_framework.experiments.demos import Experiment
 from invopt_framework.experiments.runs import Run
+from invopt_framework.report.drawing import COLOURS, INK, label, legend, name_rows, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

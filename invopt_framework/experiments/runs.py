@@ -9,13 +9,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats
-from invopt_framework.diagnostics.drawing import running_mean, thinned
-from invopt_framework.diagnostics.theory import regret
+from invopt_framework.api.fit import Counter, fit
+from invopt_framework.api.parallel import spread
+from invopt_framework.base.arrays import Floats
 from invopt_framework.experiments.demos import Experiment
 from invopt_framework.files.tables import read_observations
-from invopt_framework.fitting.fit import Counter, fit
-from invopt_framework.fitting.parallel import spread
+from invopt_framework.report.drawing import running_mean, thinned
+from invopt_framework.theory.regret import regret
 
 _FRESH_ROWS = 1000
 _CURVE_POINTS = 200

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 
 STATE_KIND = "invopt stream state"
 

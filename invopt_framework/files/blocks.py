@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from invopt_framework.arrays import Indices
+from invopt_framework.base.arrays import Indices
 
 Cells: TypeAlias = NDArray[Any]
 

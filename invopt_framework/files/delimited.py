@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 from invopt_framework.files.blocks import Block, block_rows, is_blank
 from invopt_framework.files.headers import MAX_TITLE_ROWS, Candidate, Wanted, find_header
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 from invopt_framework.files.atomic import STATE_KIND
 from invopt_framework.files.notation import LARGEST
 from invopt_framework.files.records import parsed_json

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from invopt_framework.problem.model import Model
-from invopt_framework.problem.observations import Observations
+from invopt_framework.model.model import Model
+from invopt_framework.model.observations import Observations
 
 NO_ROWS = hashlib.sha256().hexdigest()
 
@@ -46,12 +46,10 @@ def model_fingerprint(model: Model) -> str:
 
 def _facts(model: Model) -> Iterator[tuple[Any, ...]]:
     """Yield each number of a model, after the names that say where it stands."""
-    program, unknowns, observed = model.program, model.unknowns, model.observed
-    variables, rows = program.variables, program.constraints
-    yield "sense", program.sign
+    unknowns, observed = model.unknowns, model.observed
+    variables, rows = model.variables, model.map.constraints
     yield "row_weight", model.row_weight, 1
-    yield from (("integer", variables[j], 1) for j in program.integer)
-    yield from _entries(model)
+    yield from model.map.facts(model)
     for j, name in enumerate(unknowns.names):
         yield "unknown", name, j + 1
         for key in ("lower", "upper", "start"):
@@ -68,30 +66,3 @@ def _facts(model: Model) -> Iterator[tuple[Any, ...]]:
     for key, matrix, names in ("of", observed.primal, variables), ("dual", observed.dual, rows):
         for i, j, weight in zip(matrix.rows, matrix.columns, matrix.values, strict=True):
             yield "observed", observed.columns[i], key, names[j], weight
-
-
-def _entries(model: Model) -> Iterator[tuple[Any, ...]]:
-    """Yield the terms of the program's entries, each after its signals and its unknown."""
-    program = model.program
-    variables, rows, at = program.variables, program.constraints, program.sections
-    bounded = [("variable", name) for name in variables] + [("row", name) for name in rows]
-    places: list[Any] = [None] * len(program.base)
-    places[at.cost] = [("c", name) for name in variables]
-    places[at.lower] = [("lower", *name) for name in bounded]
-    places[at.upper] = [("upper", *name) for name in bounded]
-    for key, section, matrix, names in (
-        ("Q", at.hessian, program.hessian, variables),
-        ("A", at.matrix, program.matrix, rows),
-    ):
-        cells = zip(matrix.rows, matrix.columns, strict=True)
-        places[section] = [(key, names[i], variables[j]) for i, j in cells]
-    for place, number in zip(places, program.base, strict=True):
-        yield *place, [], None, number
-    features = [
-        [],
-        *([s] for s in program.signals),
-        *(sorted(map(str, p)) for p in program.derived),
-    ]
-    unknowns, terms = (*model.unknowns.names, None), program.terms
-    for slot, f, u, w in zip(terms.slot, terms.feature, terms.unknown, terms.weight, strict=True):
-        yield *places[slot], features[f], unknowns[u], w

@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 from invopt_framework.files.blocks import Block, Cells, is_numeric, objects
 
 if TYPE_CHECKING:

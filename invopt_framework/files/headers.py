@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from invopt_framework.errors import InputError, listed
+from invopt_framework.base.errors import InputError, listed
 
 MAX_TITLE_ROWS = 100
 

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from invopt_framework.errors import InputError, InvoptError, listed, unrecognised
+from invopt_framework.base.errors import InputError, InvoptError, listed, unrecognised
 from invopt_framework.files.model_keys import built, key_names
 from invopt_framework.files.text import naming, read_text
+from invopt_framework.model.model import Model
 from invopt_framework.planning.registry import Plugins, registry
 from invopt_framework.planning.vetting import described
-from invopt_framework.problem.model import Model
 
 MAX_DEPTH = 32
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from invopt_framework.errors import InputError, listed, unrecognised
+from invopt_framework.base.errors import InputError, listed, unrecognised
 
 _DESCRIBED: dict[Any, str] = {
     str: "text in quotes",

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats
+from invopt_framework.base.arrays import Floats
 from invopt_framework.files.blocks import Cells, is_numeric
 
 LARGEST = 1e100

@@ -8,15 +8,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats, Indices, Mask
-from invopt_framework.errors import InputError
+from invopt_framework.base.arrays import Floats, Indices, Mask
+from invopt_framework.base.errors import InputError
 from invopt_framework.files.blocks import Block
 from invopt_framework.files.headers import Wanted
 from invopt_framework.files.notation import LARGEST, Notation
 from invopt_framework.files.sources import blocks, file_name
 from invopt_framework.files.totals import refuse_labelled_totals
-from invopt_framework.problem.model import Model
-from invopt_framework.problem.observations import Observations
+from invopt_framework.model.model import Model
+from invopt_framework.model.observations import Observations
 
 
 @attrs.frozen(eq=False)

@@ -9,15 +9,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats
-from invopt_framework.errors import InputError, listed
+from invopt_framework.base.arrays import Floats
+from invopt_framework.base.errors import InputError, listed
 from invopt_framework.files.blocks import Cells, is_numeric
 from invopt_framework.files.frames import as_frame
 from invopt_framework.files.reader import Parsed, Reader
 from invopt_framework.files.sources import file_name
 from invopt_framework.files.text import naming
-from invopt_framework.problem.model import Model
-from invopt_framework.problem.observations import Observations
+from invopt_framework.model.model import Model
+from invopt_framework.model.observations import Observations
 
 
 @attrs.frozen(eq=False)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 from invopt_framework.files.blocks import Block
 from invopt_framework.files.delimited import delimited_blocks
 from invopt_framework.files.frames import as_frame, frame_block, mapping_block, parquet_blocks

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 from invopt_framework.files.atomic import STATE_KIND, write_text
 
 FORMAT = 2

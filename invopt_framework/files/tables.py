@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from invopt_framework.errors import InputError, listed
+from invopt_framework.base.errors import InputError, listed
 from invopt_framework.files.headers import as_text
 from invopt_framework.files.notation import LARGEST
 from invopt_framework.files.reader import Reader
 from invopt_framework.files.records import as_record, record_blocks
 from invopt_framework.files.sources import file_name
 from invopt_framework.files.text import naming
-from invopt_framework.problem.model import Model
-from invopt_framework.problem.observations import Observations
+from invopt_framework.model.model import Model
+from invopt_framework.model.observations import Observations
 
 
 def read_observations(model: Model, data: Any, *, decisions: bool = True) -> Observations:

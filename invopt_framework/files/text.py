@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from invopt_framework.errors import InputError, InvoptError
+from invopt_framework.base.errors import InputError, InvoptError
 
 MAX_DOCUMENT_BYTES = 50_000_000
 

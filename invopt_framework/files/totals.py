@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 from invopt_framework.files.blocks import Block
 
 _LABEL = re.compile(r"\s*((grand |sub-?)?totals?|sum)\s*:?\s*", re.IGNORECASE)

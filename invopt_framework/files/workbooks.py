@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 from xml.etree.ElementTree import ParseError
 
-from invopt_framework.errors import InputError, listed, unrecognised
+from invopt_framework.base.errors import InputError, listed, unrecognised
 from invopt_framework.files.blocks import Block, block_rows, is_blank
 from invopt_framework.files.formulas import Place, uncalculated
 from invopt_framework.files.headers import MAX_TITLE_ROWS, Candidate, Wanted, as_text, find_header

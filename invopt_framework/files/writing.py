@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from invopt_framework.errors import InputError
+from invopt_framework.base.errors import InputError
 from invopt_framework.files.atomic import replacing
 from invopt_framework.files.blocks import block_rows
 

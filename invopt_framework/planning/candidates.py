@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from invopt_framework.errors import InputError, unrecognised
+from invopt_framework.base.errors import InputError, unrecognised
 from invopt_framework.planning.options import configured, option_names
 from invopt_framework.planning.plan import UNUSED
 from invopt_framework.planning.registry import Registered, Registry

@@ -16,7 +16,7 @@ from typing import Any, Literal, Union
 
 import attrs
 
-from invopt_framework.errors import InputError, InvoptError, listed
+from invopt_framework.base.errors import InputError, InvoptError, listed
 
 _LISTS = (Sequence, list, tuple)
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 if TYPE_CHECKING:
-    from invopt_framework.contracts import Backend, Task
+    from invopt_framework.planning.contracts import Task
+    from invopt_framework.programs.backend import Backend
 
 
 @attrs.frozen

@@ -10,17 +10,18 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Sparse
-from invopt_framework.contracts import Form, Refusal, Suits, Task
-from invopt_framework.errors import InputError, InvoptError, PlanningError
+from invopt_framework.base.arrays import Sparse
+from invopt_framework.base.errors import InputError, InvoptError, PlanningError
+from invopt_framework.model.maps import LACKING
+from invopt_framework.model.model import Model
 from invopt_framework.planning.candidates import KINDS as KINDS
 from invopt_framework.planning.candidates import Candidates
+from invopt_framework.planning.contracts import Form, Refusal, Suits, Task
 from invopt_framework.planning.plan import UNUSED, Choice, Plan
 from invopt_framework.planning.registry import Plugins, registry
 from invopt_framework.planning.vetting import described, missing
-from invopt_framework.problem.model import Model
-from invopt_framework.solving.program import Feature, Program
-from invopt_framework.solving.solver import Solver, can_solve
+from invopt_framework.programs.program import Feature, Program
+from invopt_framework.programs.solver import Solver, can_solve
 
 T = TypeVar("T")
 
@@ -92,7 +93,7 @@ class _Planner:
         return next(self._plans(), None)
 
     def solver(self) -> Solver | None:
-        backends = self.backends([_forward_features(self.task.model)])
+        backends = self.backends([self.task.model.map.solves])
         if backends and self.uses_options(list(backends.items())):
             return Solver(backends, automatic="backend" not in self.wanted)
         return None
@@ -101,7 +102,7 @@ class _Planner:
         for learner in self._learners():
             for loss, task in self._losses(learner):
                 for reformulation in self._reformulations(learner, loss, task):
-                    needed = [_forward_features(task.model)]
+                    needed = [task.model.map.solves]
                     if task.form == "terms":
                         needed.append(reformulation.component.features | {"quadratic"})
                     backends = self.backends(needed)
@@ -305,6 +306,8 @@ def _verdict(component: Any, task: Task) -> Suits:
     """Return how well a component suits a task, or raise its reason for refusing."""
     if reason := missing(component):
         raise PlanningError(reason)
+    for lacking in sorted(set(getattr(component, "capabilities", ())) - task.model.map.capabilities):
+        raise PlanningError(LACKING.get(lacking, f"there is no capability {lacking!r}"))
     verdict = component.suits(task) if hasattr(component, "suits") else Suits()
     if isinstance(verdict, Refusal):
         raise PlanningError(verdict.reason)
@@ -318,11 +321,3 @@ def _try_priority(backend: Any) -> None:
     priority = backend.priority(Program(np.ones(1), Sparse((0, 1)), np.zeros(1), np.ones(1)))
     if not isinstance(priority, numbers.Real | None):
         raise PlanningError(f"`priority` gave {priority!r:.80}, not a number or None")
-
-
-def _forward_features(model: Model) -> frozenset[Feature]:
-    held: dict[Feature, object] = {
-        "quadratic": model.program.quadratic,
-        "integer": len(model.program.integer),
-    }
-    return frozenset(feature for feature, present in held.items() if present)

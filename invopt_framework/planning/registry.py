@@ -15,9 +15,9 @@ from typing import Any, TypeAlias
 import attrs
 import pluggy
 
-from invopt_framework import hookspecs
-from invopt_framework.errors import InputError, PlanningError, listed, unrecognised
-from invopt_framework.hookspecs import API_VERSION, Component
+from invopt_framework.base.errors import InputError, PlanningError, listed, unrecognised
+from invopt_framework.planning import hookspecs
+from invopt_framework.planning.hookspecs import API_VERSION, Component
 from invopt_framework.planning.vetting import described, lack
 
 HOOKS = {

@@ -5,14 +5,14 @@ from __future__ import annotations
 import traceback
 from typing import Any, get_args
 
-from invopt_framework.contracts import Form, Supply
-from invopt_framework.errors import InvoptError, listed
+from invopt_framework.base.errors import InvoptError, listed
+from invopt_framework.planning.contracts import Form, Supply
 
 FORMS: tuple[Form, ...] = get_args(Form)
 FEATURES = ("quadratic", "integer", "pairs")
 
 _METHODS: dict[str, list[tuple[str, ...]]] = {
-    "model": [("problem",)],
+    "model": [("problem",), ("solution_map",)],
     "loss": [(form,) for form in FORMS],
     "reformulation": [("encode",)],
     "backend": [("open",)],

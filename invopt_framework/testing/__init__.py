@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from invopt_framework.errors import InputError, unrecognised
+from invopt_framework.base.errors import InputError, unrecognised
 from invopt_framework.planning.candidates import Candidates
 from invopt_framework.planning.registry import HOOKS, Plugins, registry
 from invopt_framework.testing.core import Check, Outcome, Subject

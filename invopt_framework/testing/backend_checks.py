@@ -19,7 +19,7 @@ import attrs
 import numpy as np
 
 from invopt_framework.planning.vetting import FEATURES
-from invopt_framework.solving.program import Program, Solution
+from invopt_framework.programs.program import Program, Solution
 from invopt_framework.testing import programs
 from invopt_framework.testing.core import Subject, Suite, expect, expect_close
 from invopt_framework.testing.programs import Solved

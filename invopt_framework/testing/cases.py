@@ -11,16 +11,16 @@ from unittest import SkipTest
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats
-from invopt_framework.contracts import Form, Refusal, Suits, Task
-from invopt_framework.errors import InvoptError, PlanningError
-from invopt_framework.fitting.context import Context
+from invopt_framework.base.arrays import Floats
+from invopt_framework.base.errors import InvoptError, PlanningError
+from invopt_framework.model.forward import Forward
+from invopt_framework.model.model import Model
+from invopt_framework.model.observations import Observations
+from invopt_framework.planning.context import Context
+from invopt_framework.planning.contracts import Form, Refusal, Suits, Task
 from invopt_framework.planning.planner import make_plan, plan_solver
-from invopt_framework.problem.model import Model
-from invopt_framework.problem.observations import Observations
-from invopt_framework.problem.statement import Problem
-from invopt_framework.solving.forward import Forward
-from invopt_framework.solving.solver import Solver
+from invopt_framework.programs.solver import Solver
+from invopt_framework.qp.statement import Problem
 from invopt_framework.testing.core import Nonconformance, Subject, Suite, Test, expect
 
 
@@ -55,7 +55,7 @@ def solver(model: Model) -> Solver:
 
 def forward(model: Model, rows: Observations) -> Forward:
     """Return forward problems that the default backends solve."""
-    return Forward(model, rows, solver(model))
+    return model.open(rows, solver(model))
 
 
 _QP = Problem(

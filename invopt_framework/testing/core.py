@@ -9,7 +9,7 @@ from unittest import SkipTest
 import attrs
 import numpy as np
 
-from invopt_framework.errors import InvoptError
+from invopt_framework.base.errors import InvoptError
 from invopt_framework.planning.registry import Registry
 from invopt_framework.planning.vetting import described, missing
 

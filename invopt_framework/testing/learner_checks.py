@@ -11,11 +11,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats
-from invopt_framework.contracts import Result, State, Update
-from invopt_framework.fitting.context import Context
+from invopt_framework.base.arrays import Floats
+from invopt_framework.model.observations import Observations
+from invopt_framework.planning.context import Context
+from invopt_framework.planning.contracts import Result, State, Update
 from invopt_framework.planning.planner import make_plan
-from invopt_framework.problem.observations import Observations
 from invopt_framework.testing import cases
 from invopt_framework.testing.cases import ALL, INTEGER, LP, SMOOTH, Case, on_each
 from invopt_framework.testing.core import Subject, Suite, expect, shown

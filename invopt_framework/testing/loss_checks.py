@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from invopt_framework.arrays import Floats
-from invopt_framework.contracts import Form
-from invopt_framework.fitting.context import Context
+from invopt_framework.base.arrays import Floats
+from invopt_framework.model.forward import Forward
+from invopt_framework.model.observations import Observations
+from invopt_framework.planning.context import Context
+from invopt_framework.planning.contracts import Form
 from invopt_framework.planning.vetting import FORMS
-from invopt_framework.problem.observations import Observations
-from invopt_framework.solving.forward import Forward
 from invopt_framework.testing import cases
 from invopt_framework.testing.cases import ALL, Case, on_each
 from invopt_framework.testing.core import Subject, Suite, expect, expect_close, shown

@@ -14,19 +14,19 @@ from unittest import SkipTest
 
 import numpy as np
 
-from invopt_framework.arrays import Floats
-from invopt_framework.errors import InputError, unrecognised
+from invopt_framework.base.arrays import Floats
+from invopt_framework.base.errors import InputError, unrecognised
 from invopt_framework.files.model_file import load_model, make_model
 from invopt_framework.files.model_keys import built, key_names
 from invopt_framework.files.tables import read_observations
 from invopt_framework.files.text import read_text
-from invopt_framework.fitting.region import Region
+from invopt_framework.model.model import Model
+from invopt_framework.model.observations import Observations
+from invopt_framework.model.region import Region
+from invopt_framework.model.unknowns import Unknown
 from invopt_framework.planning.registry import Registered, Registry
-from invopt_framework.problem.compiling import not_convex
-from invopt_framework.problem.convexity import curvature
-from invopt_framework.problem.model import Model
-from invopt_framework.problem.observations import Observations
-from invopt_framework.problem.unknowns import Unknown
+from invopt_framework.programs.convexity import curvature
+from invopt_framework.qp.compiling import not_convex
 from invopt_framework.testing import cases
 from invopt_framework.testing.core import Nonconformance, Subject, Suite, expect, shown
 

@@ -8,9 +8,9 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from invopt_framework.arrays import Floats, Sparse
-from invopt_framework.solving.encoding import joined
-from invopt_framework.solving.program import Program
+from invopt_framework.base.arrays import Floats, Sparse
+from invopt_framework.model.encoding import joined
+from invopt_framework.programs.program import Program
 
 INF = np.inf
 

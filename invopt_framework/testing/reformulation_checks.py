@@ -8,13 +8,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from invopt_framework.arrays import Floats, Sparse
-from invopt_framework.fitting.context import Context
-from invopt_framework.fitting.region import with_distance
+from invopt_framework.base.arrays import Floats, Sparse
+from invopt_framework.model.encoding import Encoding
+from invopt_framework.model.observations import Observations
+from invopt_framework.model.region import with_distance
+from invopt_framework.planning.context import Context
 from invopt_framework.planning.vetting import FORMS
-from invopt_framework.problem.observations import Observations
-from invopt_framework.solving.encoding import Encoding
-from invopt_framework.solving.program import Program, Quadratic
+from invopt_framework.programs.program import Program, Quadratic
 from invopt_framework.testing import cases
 from invopt_framework.testing.cases import CONTINUOUS, LP, Case, on_each
 from invopt_framework.testing.core import Subject, Suite, expect, expect_close, shown

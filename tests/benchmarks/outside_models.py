@@ -17,7 +17,7 @@ import pandas as pd
 import pyomo.environ as pyo
 
 import invopt_framework as invopt
-from invopt_plugins.common.mps_files import read_mps
+from invopt_plugins.models.mps.reading import read_mps
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "docs/examples/dispatch/dispatch.py"))

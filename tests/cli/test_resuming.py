@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import invopt_framework as invopt
-from invopt_framework.fitting import groups
+from invopt_framework.api import groups
 from tests.running import csv_text, grouped_data, invoke, small_data
 
 pytestmark = pytest.mark.usefixtures("small_files")

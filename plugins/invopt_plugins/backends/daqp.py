@@ -12,7 +12,7 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats, Program, Solution
-from invopt_plugins.common import solvers
+from invopt_plugins.backends import solvers
 
 _STATUS: dict[int, invopt.Status] = {-1: "infeasible", -3: "unbounded", -7: "time-limit"}
 _EQUALITY = np.intc(5)

@@ -13,8 +13,8 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Indices, Program, Solution
-from invopt_plugins.common import solvers
-from invopt_plugins.common.sessions import CheckedSession, Settings
+from invopt_plugins.backends import solvers
+from invopt_plugins.backends.sessions import CheckedSession, Settings
 
 _STATUS: dict[int, invopt.Status] = {
     2: "optimal",

@@ -14,8 +14,8 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Program, Solution
-from invopt_plugins.common import solvers
-from invopt_plugins.common.sessions import CheckedSession, Settings
+from invopt_plugins.backends import solvers
+from invopt_plugins.backends.sessions import CheckedSession, Settings
 
 _SEARCH = {
     "MSK_DPAR_MIO_TOL_REL_GAP": solvers.GAP,

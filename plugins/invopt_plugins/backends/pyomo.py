@@ -16,8 +16,8 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Program, Solution, Sparse
-from invopt_plugins.common import solvers
-from invopt_plugins.common.sessions import CheckedSession, Settings
+from invopt_plugins.backends import solvers
+from invopt_plugins.backends.sessions import CheckedSession, Settings
 
 _STATUS: dict[str, invopt.Status] = {
     "optimal": "optimal",
@@ -92,7 +92,7 @@ class PyomoSession(CheckedSession):
         if solvers.is_quick(program):
             return _solve(*task)
         # Pyomo has no way to stop a solver, so a long solve goes to a process that can be killed.
-        from invopt_plugins.common.worker import in_worker
+        from invopt_plugins.backends.worker import in_worker
 
         return in_worker(_solve, *task) or Solution("failed", message="the solver crashed")
 

@@ -9,12 +9,9 @@ import attrs
 import numpy as np
 
 import invopt_framework as invopt
-from invopt_framework import Floats, Misfit, Score
-from invopt_plugins.common import balancing
-from invopt_plugins.common.convex import ConvexFit
-from invopt_plugins.common.normalising import ONE_SIZE, OneSize
-from invopt_plugins.common.scales import FREE_SCALE, middle, scales, with_fixed_scale
-from invopt_plugins.common.search.strategy import Search
+from invopt_framework import Floats
+from invopt_plugins.learners.convex import ConvexFit
+from invopt_plugins.learners.normalising import ONE_SIZE, OneSize
 
 _SEARCHED_ROWS = 2000
 _weight: list[Any] = [attrs.validators.ge(0), attrs.validators.lt(np.inf)]
@@ -36,23 +33,13 @@ class Batch:
     takes: ClassVar[tuple[str, ...]] = ("duality",)
 
     def suits(self, task: invopt.Task) -> invopt.Suits:
-        program = task.model.program
-        if program.quadratic and not len(program.integer):
-            how = "a convex start, then Gauss-Newton steps through the solution map"
-        else:
-            how = "several candidates, judged by ordinary forward solves"
-        return invopt.Suits(100, f"all the rows are at hand: {how}")
+        return invopt.Suits(100, "all the rows are at hand")
 
     def fit(self, context: invopt.Context, data: invopt.Observations) -> invopt.Result:
-        scale, pull = scales(context, data), self._pull(context)
+        pull = self._pull(context)
         if context.plan.task.form == "residuals":
-            result = _fit_residuals(context, data, scale, pull)
-        else:
-            result = _fit_convex(context, data, scale, pull)
-        fixed = None if pull else with_fixed_scale(context, result.theta, scale)
-        if fixed is None or not (context.plan.task.form == "residuals" or result.notes):
-            return result
-        return attrs.evolve(result, theta=fixed, notes=(*result.notes, FREE_SCALE))
+            return invopt.minimise_misfit(invopt.Misfit(context, data, pull=pull))
+        return _fit_convex(context, data, pull)
 
     def _pull(self, context: invopt.Context) -> invopt.Pull | None:
         if not (self.ridge or self.l1):
@@ -64,67 +51,22 @@ class Batch:
         return invopt.Pull(centre, np.full(len(centre), self.ridge), np.full(len(centre), self.l1))
 
 
-def _fit_residuals(
-    context: invopt.Context, data: invopt.Observations, scale: Floats, pull: invopt.Pull | None
-) -> invopt.Result:
-    balance = balancing.may_balance(context)
-    weights = balancing.first_weights(context.model, data) if balance else None
-    misfit = Misfit(context, data.sample(_SEARCHED_ROWS), weights, pull)
-    search = Search(misfit, scale)
-    best = search.run()
-    for _ in range(4 if hasattr(context.loss, "calibrated") else 1):
-        weights = balancing.fitted_weights(misfit, best) if balance and not pull else None
-        if weights is None and not hasattr(context.loss, "calibrated"):
-            break
-        misfit = misfit.recalibrated(best, weights)
-        best = Search(misfit, scale, effort=0.3).improve(misfit.score(best.decisions))
-    if len(misfit.data) < len(data):
-        misfit, best = _on_all_rows(misfit, data, best, scale, search.jumps)
-    if misfit.is_zero(best) and pull is None:
-        status = "optimal"
-    else:
-        status = "approximate" if search.jumps or not search.continuous else "local"
-    notes = () if misfit.weights is None else (balancing.BALANCED,)
-    return invopt.Result(best.theta, status, weights=misfit.weights, notes=notes)
-
-
-def _on_all_rows(
-    sample: Misfit, data: invopt.Observations, best: Score, scale: Floats, jumps: bool
-) -> tuple[Misfit, Score]:
-    """Carry a fit on a sample over to a large table."""
-    if len(data) > 40 * len(sample.data):
-        larger = sample.on(data.sample(16 * len(sample.data)))
-        best = invopt.descend(larger, larger(best.theta), tolerance=1e-6)
-    misfit = sample.on(data)
-    best = invopt.descend(misfit, misfit(best.theta), tolerance=1e-7)
-    searched = sample.data
-    for _ in range(3 if jumps or best.failed else 0):
-        # Where decisions jump, the rows that still fit worst are the ones that can teach more.
-        worst = np.argsort(np.where(best.decisions.solved, -best.losses, -np.inf))[
-            : _SEARCHED_ROWS // 8
-        ]
-        searched = invopt.Observations.joined([searched, data[worst]])
-        search = Search(sample.on(searched), scale, effort=0.3)
-        rival = misfit(search.improve(search.solvable(best.theta)).theta)
-        if not rival < best:
-            break
-        best = invopt.descend(misfit, rival, tolerance=1e-7)
-    return misfit, best
-
-
 def _fit_convex(
-    context: invopt.Context, data: invopt.Observations, scale: Floats, pull: invopt.Pull | None
+    context: invopt.Context, data: invopt.Observations, pull: invopt.Pull | None
 ) -> invopt.Result:
+    forward = context.forward(data)
+    sizes = invopt.Sizes.of(forward, context.region)
+    scale = sizes.scale
     # A loss with a margin is not least at zero cost, and sets the scale itself. So does a prior.
     scaled = getattr(context.loss, "margin", 0) or (pull is not None and pull.centre.any())
     sized, region = None if scaled else OneSize.of(context, scale), context.region
     if sized:
         region = sized.around(context.fit(data.sample(100)).theta if sized.open.any() else scale)
-    fit = ConvexFit(context, context.forward(data), region, scale, pull)
+    fit = ConvexFit(context, forward, region, scale, pull)
     if context.plan.task.form == "terms":
         result = fit.by_program()
     else:
-        result = fit.by_gradients(middle(region, scale))
+        result = fit.by_gradients(region.project(sizes.centre, scale))
     program = context.model.program
     theta = (
         result.theta
@@ -137,7 +79,9 @@ def _fit_convex(
         and (sized.open.any() or not sized.keeps_every_direction)
     ):
         result = attrs.evolve(result, status="approximate")
-    return attrs.evolve(result, theta=theta, notes=(ONE_SIZE,) if sized else ())
+    fixed = invopt.with_fixed_scale(context, theta, scale) if sized and not pull else None
+    notes = (ONE_SIZE,) * bool(sized) + (invopt.FREE_SCALE,) * (fixed is not None)
+    return attrs.evolve(result, theta=theta if fixed is None else fixed, notes=notes)
 
 
 def _untied(fit: ConvexFit, theta: Floats) -> Floats:

@@ -9,9 +9,8 @@ from typing import ClassVar
 import attrs
 
 import invopt_framework as invopt
-from invopt_plugins.common.normalising import ONE_SIZE, OneSize
-from invopt_plugins.common.proofs import is_closed, lower_bound
-from invopt_plugins.common.scales import scales, with_fixed_scale
+from invopt_plugins.learners.normalising import ONE_SIZE, OneSize
+from invopt_plugins.learners.proofs import is_closed, lower_bound
 
 DEFAULT_TIME_LIMIT = 60.0
 
@@ -28,7 +27,8 @@ class ExactBatch:
         local = (
             context.fit(data, loss=context.loss).theta if has_residuals else context.region.start
         )
-        problem, scale = context.single_level(context.forward(data), local), scales(context, data)
+        forward = context.forward(data)
+        problem, scale = context.single_level(forward, local), invopt.Sizes.of(forward, context.region).scale
         if sized := OneSize.of(context, scale):
             problem = sized.exactly(problem, local)
         limit = context.solver.time_limit
@@ -36,7 +36,6 @@ class ExactBatch:
             problem.program, problem.guess, DEFAULT_TIME_LIMIT if limit == math.inf else limit
         )
         if solution.x is None and solution.status != "time-limit":
-            forward = context.forward(data)
             cause = forward.explain(forward.solve(local)) or solution.message
             raise invopt.SolveError(
                 f"no estimate: the program of all rows is {solution.status}. {cause}".strip()
@@ -46,7 +45,7 @@ class ExactBatch:
         if solution.x is not None:
             theta = context.region.clip(solution.x[: len(local)])
             value = problem.program.objective(solution.x) / mean
-            if sized and (fixed := with_fixed_scale(context, theta, scale)) is not None:
+            if sized and (fixed := invopt.with_fixed_scale(context, theta, scale)) is not None:
                 theta = fixed
         # The loss counts the nearest of tied decisions, so it can favour ties. Where the local fit
         # is just as good, it is the better predictor.

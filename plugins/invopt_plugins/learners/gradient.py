@@ -14,14 +14,7 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats
-from invopt_plugins.common.scales import (
-    FREE_SCALE,
-    allows_zero_cost,
-    middle,
-    scales,
-    with_fixed_scale,
-)
-from invopt_plugins.common.warm_start import first_estimate
+from invopt_plugins.learners.warm_start import first_estimate
 
 
 @attrs.frozen
@@ -46,7 +39,7 @@ class Gradient:
 
     def notes(self, context: invopt.Context) -> tuple[str, ...]:
         """Return what the user should know about the estimate."""
-        return (FREE_SCALE,) if allows_zero_cost(context) else ()
+        return (invopt.FREE_SCALE,) if invopt.allows_zero_cost(context) else ()
 
     def start(self, context: invopt.Context, history: invopt.Observations | None) -> invopt.State:
         theta = first_estimate(context, history)
@@ -63,9 +56,9 @@ class Gradient:
         self, context: invopt.Context, state: invopt.State, forward: invopt.Forward
     ) -> invopt.Update:
         region, iterate, t = context.region, state["iterate"], state["t"] + 1
-        scale = state["scale"] if "scale" in state else scales(context, forward.data)
+        scale = state["scale"] if "scale" in state else invopt.Sizes.of(forward, region).scale
         if t == 1 and not state["past"] and self._is_stuck(context, iterate):
-            iterate = middle(region, scale)
+            iterate = invopt.Sizes.of(forward, region).centre
         iterate = invopt.made_solvable(context, region, forward, iterate, scale)[0]
         gradients = context.loss.gradient(context, forward, iterate)[1]
         slope = forward.data.weights @ gradients / len(gradients) * scale
@@ -75,8 +68,8 @@ class Gradient:
         if slope.any():
             step = self.step * 0.25 * np.sqrt(len(slope) / squares) * slope
             iterate = region.project(self._moved(region, iterate, step, scale), scale)
-        if allows_zero_cost(context):
-            fixed = with_fixed_scale(context, iterate, scale)
+        if invopt.allows_zero_cost(context):
+            fixed = invopt.with_fixed_scale(context, iterate, scale)
             iterate = state["iterate"] if fixed is None else fixed
         # Weights that grow with t let the poor first iterates fade from the average.
         share = 2 / (t + state["past"] + 1) if self.averaging else 1.0
@@ -86,7 +79,7 @@ class Gradient:
 
     def _is_stuck(self, context: invopt.Context, theta: Floats) -> bool:
         on_bound = self.method == "multiplicative" and (theta == context.region.lower).any()
-        return bool(on_bound or (allows_zero_cost(context) and not theta.any()))
+        return bool(on_bound or (invopt.allows_zero_cost(context) and not theta.any()))
 
     def _moved(self, region: invopt.Region, theta: Floats, step: Floats, scale: Floats) -> Floats:
         if self.method == "projected":

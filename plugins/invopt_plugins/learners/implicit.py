@@ -16,8 +16,8 @@ import attrs
 import numpy as np
 
 import invopt_framework as invopt
-from invopt_plugins.common.proofs import is_closed, lower_bound
-from invopt_plugins.common.warm_start import first_estimate
+from invopt_plugins.learners.proofs import is_closed, lower_bound
+from invopt_plugins.learners.warm_start import first_estimate
 
 _CONSTANTS = ("B", "R", "D", "lam", "kappa")
 
@@ -76,7 +76,7 @@ class Implicit:
                 return invopt.Update({**state, "t": t}, "time-limit")
             raise invopt.SolveError(_why(solution, problem, forward, state["theta"]))
         theta = context.region.clip(solution.x[: len(state["theta"])])
-        if context.model.scale_is_free and np.abs(theta).max() < 1e-15:
+        if context.model.traits.scale_is_free and np.abs(theta).max() < 1e-15:
             # Only the costs' direction counts, so rounding left in c = 0 would act as real costs.
             theta = context.region.clip(np.zeros(len(theta)))
         objective = problem.program.objective(solution.x)

@@ -20,10 +20,7 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats, Misfit, Observations, State
-from invopt_plugins.common import balancing
-from invopt_plugins.common.scales import FREE_SCALE, middle, scales, with_fixed_scale
-from invopt_plugins.common.search.strategy import Search
-from invopt_plugins.common.warm_start import first_estimate
+from invopt_plugins.learners.warm_start import first_estimate
 
 WINDOW = 128
 _LONGEST_WAIT = 1024
@@ -43,7 +40,7 @@ class Newton:
 
     def notes(self, context: invopt.Context) -> tuple[str, ...]:
         """Return what the user should know about the estimate."""
-        return (FREE_SCALE,) if context.model.scale_is_free else ()
+        return (invopt.FREE_SCALE,) if context.model.traits.scale_is_free else ()
 
     def start(self, context: invopt.Context, history: Observations | None) -> State:
         state = {"theta": first_estimate(context, history), "t": 0, "next_search": 1}
@@ -109,7 +106,7 @@ class Newton:
         gain = total * (current.value - best.value) / _noise(misfit, best)
         if everything or best.failed < current.failed or gain > chance:
             misfit.pull = None
-            fixed = with_fixed_scale(context, best.theta, scale)
+            fixed = invopt.with_fixed_scale(context, best.theta, scale)
             best = misfit(best.theta if fixed is None else fixed)
             bounded = np.isfinite(context.region.upper - context.region.lower)
             state["prior"] = 24 * _noise(misfit, best) / scale**2 * np.where(bounded, 1.0, 1e-4)

@@ -16,8 +16,7 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats
-from invopt_plugins.common.gaps import no_gap_gradient, objective_gap
-from invopt_plugins.common.imputing import feasible_decisions
+from invopt_plugins.losses.gaps import no_gap_gradient, objective_gap
 
 
 @attrs.frozen
@@ -32,7 +31,7 @@ class AugmentedSuboptimality:
     def gradient(
         self, context: invopt.Context, forward: invopt.Forward, theta: Floats
     ) -> tuple[Floats, Floats]:
-        target = feasible_decisions(context, forward)
+        target = invopt.feasible_decisions(context, forward)
         worst = np.full(len(target), -np.inf)
         gradients = np.zeros((len(target), len(theta)))
         for direction in _directions(context.model, target):

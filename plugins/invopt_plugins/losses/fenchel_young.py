@@ -14,9 +14,7 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats
-from invopt_plugins.common.gaps import no_gap_gradient, objective_gap
-from invopt_plugins.common.imputing import recorded_decisions
-from invopt_plugins.common.scales import middle, scales
+from invopt_plugins.losses.gaps import no_gap_gradient, objective_gap
 
 
 @attrs.frozen
@@ -61,19 +59,19 @@ class FenchelYoung:
         self, context: invopt.Context, forward: invopt.Forward, theta: Floats
     ) -> tuple[Floats, float, invopt.Forward, invopt.Decisions]:
         if "fenchel-young" not in forward.kept:
-            target = recorded_decisions(context, forward)
-            amount = self._amount(context, forward.data, target)
+            target = invopt.recorded_decisions(context, forward)
+            amount = self._amount(context, forward, target)
             smoothed = None
             if amount:
-                model = attrs.evolve(context.model, program=context.model.program.smoothed(amount))
-                smoothed = invopt.Forward(model, forward.data, context.solver)
+                model = invopt.with_program(context.model, context.model.program.smoothed(amount))
+                smoothed = invopt.QpForward(model, forward.data, context.solver)
             forward.kept["fenchel-young"] = target, amount, smoothed
         target, amount, smoothed = forward.kept["fenchel-young"]
         if smoothed is None:
             return target, amount, forward, forward.solve(theta)
         return target, amount, smoothed, smoothed.solve(theta, -amount * target)
 
-    def _amount(self, context: invopt.Context, data: invopt.Observations, target: Floats) -> float:
+    def _amount(self, context: invopt.Context, forward: invopt.Forward, target: Floats) -> float:
         """Return μ. Unless given, it is a small part of the costs over the decisions' size."""
         program = context.model.program
         if self.smoothing is not None:
@@ -81,9 +79,9 @@ class FenchelYoung:
         online = not hasattr(context.plan.learner.component, "fit")
         if online or program.definite or len(program.integer) or program.varies("hessian"):
             return 0.0
-        scale = scales(context, data)
-        theta = np.abs(middle(context.region, scale)) + scale / 4
-        cost = program.at(np.abs(data.features).mean(axis=0), theta).cost
+        sizes = invopt.Sizes.of(forward, context.region)
+        theta = np.abs(sizes.centre) + sizes.scale / 4
+        cost = program.at(np.abs(forward.data.features).mean(axis=0), theta).cost
         return 0.02 * float(np.sqrt(np.mean(cost**2) / (np.mean(target**2) or 1.0)))
 
 

@@ -9,8 +9,7 @@ import attrs
 
 import invopt_framework as invopt
 from invopt_framework import Floats
-from invopt_plugins.common.gaps import no_gap_gradient, objective_gap, with_observed_duals
-from invopt_plugins.common.imputing import feasible_decisions
+from invopt_plugins.losses.gaps import no_gap_gradient, objective_gap, with_observed_duals
 
 
 @attrs.frozen
@@ -32,7 +31,7 @@ class Suboptimality:
     def gradient(
         self, context: invopt.Context, forward: invopt.Forward, theta: Floats
     ) -> tuple[Floats, Floats]:
-        return objective_gap(forward, feasible_decisions(context, forward), forward.solve(theta))
+        return objective_gap(forward, invopt.feasible_decisions(context, forward), forward.solve(theta))
 
 
 @invopt.hookimpl

@@ -19,8 +19,6 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Sparse
-from invopt_plugins.common.imputing import feasible_decisions
-from invopt_plugins.common.refusals import no_linear_kkt, unknown_feasible_set
 
 
 @attrs.frozen
@@ -31,14 +29,14 @@ class Duality:
     features: ClassVar[frozenset[invopt.Feature]] = frozenset()
 
     def suits(self, task: invopt.Task) -> invopt.Suits | invopt.Refusal:
-        refusal = no_linear_kkt(task) or unknown_feasible_set(task)
+        refusal = invopt.no_linear_kkt(task) or invopt.unknown_feasible_set(task)
         return refusal or invopt.Suits(50, "states the gap at the observed decision convexly")
 
     def encode(self, context: invopt.Context, row: invopt.Observations) -> invopt.Encoding:
         conditions = context.kkt.at(row.features[0])
         kkt = conditions.encoding.program
         p, n = len(context.model.unknowns), context.model.program.n
-        x = feasible_decisions(context, context.forward(row))[0]
+        x = invopt.feasible_decisions(context, context.forward(row))[0]
         point = np.concatenate((np.zeros(p), x, np.zeros(kkt.n - p - n)))
         excess = kkt.activity(point) - kkt.lower
 

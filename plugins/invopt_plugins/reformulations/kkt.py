@@ -8,7 +8,6 @@ from typing import ClassVar, Literal
 import attrs
 
 import invopt_framework as invopt
-from invopt_plugins.common.refusals import no_linear_kkt, not_continuous
 
 
 @attrs.frozen
@@ -20,7 +19,7 @@ class ExactKkt:
     native: ClassVar[bool] = True
 
     def suits(self, task: invopt.Task) -> invopt.Suits | invopt.Refusal:
-        refusal = no_linear_kkt(task) if task.form == "terms" else not_continuous(task)
+        refusal = invopt.no_linear_kkt(task) if task.form == "terms" else invopt.not_continuous(task)
         return refusal or invopt.Suits(100, "exact, with no M to choose")
 
     def encode(self, context: invopt.Context, row: invopt.Observations) -> invopt.Encoding:

@@ -8,7 +8,7 @@ import pytest
 
 import invopt_framework as invopt
 from invopt_framework import Sparse
-from invopt_framework.solving.sessions import Sessions
+from invopt_framework.programs.sessions import Sessions
 from invopt_plugins.backends.highs import Highs
 from invopt_plugins.backends.mosek import Mosek, MosekSession, licence_fault, status_of
 from tests.plugins.backends.programs import INF, error_of, planted, program

@@ -1,0 +1,1 @@
+"""What users call: fits, streams and predictions."""

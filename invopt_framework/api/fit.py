@@ -1,0 +1,154 @@
+"""Learning from a table."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from invopt_framework.api.estimate import Estimate
+from invopt_framework.api.journal import Journal, journal
+from invopt_framework.api.options import Recipe, checked
+from invopt_framework.api.trace_file import TraceFile
+from invopt_framework.base.errors import InputError, SolveError, listed
+from invopt_framework.files.tables import read_observations
+from invopt_framework.inference.validation import informative, split, weighted
+from invopt_framework.model.forward import distances
+from invopt_framework.model.model import Model
+from invopt_framework.model.observations import Observations
+from invopt_framework.planning.context import Context
+from invopt_framework.planning.registry import Plugins
+from invopt_framework.report.trace import Trace
+
+Counter: TypeAlias = Callable[[int, int], None] | None
+"""Is called with the amount of work done, and its total."""
+
+
+def fit(
+    model: Model,
+    data: Any,
+    *,
+    learner: Any = "auto",
+    loss: Any = "auto",
+    reformulation: Any = "auto",
+    backend: Any = "auto",
+    warm_start: Any = None,
+    holdout: float | None = None,
+    state: str | os.PathLike[str] | None = None,
+    append: bool = False,
+    jobs: int = 1,
+    scheduler: Any = None,
+    plugins: Plugins = None,
+    progress: Counter = None,
+    **options: Any,
+) -> Estimate:
+    """Learn a model's unknowns from a path, a data frame or a mapping of columns.
+
+    A component is given by name or as an object. Other keywords are options of the components.
+    `warm_start` is a table of past rows for an online learner to start from. `holdout` keeps back
+    the last rows, by count or as a fraction, for `Estimate.validation`. `state` is a file that
+    keeps an online learner between runs, and `append` says that the rows are new to it. `jobs`
+    processes, or a Dask `scheduler`, share the work on a large table. `progress` is called with
+    the rows that an online learner has done, and their total.
+    """
+    wanted = {"learner": learner, "loss": loss, "reformulation": reformulation, "backend": backend}
+    recipe = Recipe(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
+    return fit_table(
+        model, read_observations(checked(model), data), recipe, progress, state, append
+    )
+
+
+def fit_table(
+    model: Model,
+    table: Observations,
+    recipe: Recipe,
+    progress: Counter = None,
+    state: str | os.PathLike[str] | None = None,
+    append: bool = False,
+    trace_file: TraceFile | None = None,
+) -> Estimate:
+    """Learn from rows that are already read."""
+    rows, held_out = split(table, recipe.holdout)
+    _check_informative(rows)
+    used = weighted(rows)
+    recipe = attrs.evolve(recipe, table=used)
+    context = None if state is not None or append else recipe.context(model, len(used))
+    if context and context.plan.task.rows and hasattr(context.plan.learner.component, "fit"):
+        estimate = scored(_all_at_once(context, used), used)
+        return attrs.evolve(estimate, observations=len(rows), held_out=held_out)
+    trace = Trace(model.unknowns.names)
+    with journal(model, recipe, state, append, context) as run:
+        for step in run.steps((rows[i : i + 1] for i in range(len(rows))), trace_file):
+            trace.add(step)
+            if progress is not None:
+                progress(run.read, len(rows))
+    return attrs.evolve(concluded(run, used), trace=trace, held_out=held_out)
+
+
+def concluded(run: Journal, rows: Observations, whole: bool = True) -> Estimate:
+    """Return an online run's estimate, scored on its input's rows of positive weight.
+
+    `whole` says that these are all such rows of the input, and not only the last.
+    """
+    estimate = run.stream.estimate
+    whole = whole and run.read == estimate.observations
+    if whole:
+        _check_informative(rows)
+    if len(rows):
+        estimate = scored(estimate, rows)
+    notes = (*estimate.notes, *run.notes)
+    unknowns, region = estimate.model.unknowns, estimate.context.region
+    still = (estimate.vector == region.start) & (unknowns.lower < unknowns.upper)
+    if still.any():
+        names = listed(unknowns.names[j] for j in np.flatnonzero(still))
+        notes += (f"No update moved {names} from the start, where it may have no effect.",)
+    if whole:
+        return attrs.evolve(estimate, notes=notes)
+    note = f"The mean loss is over the last {len(rows)} rows read; the earlier ones are not kept."
+    return attrs.evolve(estimate, notes=(*notes, note), data=None, losses=None)
+
+
+def scored(estimate: Estimate, rows: Observations) -> Estimate:
+    """Return an estimate with its mean loss on some rows, from fresh forward solves."""
+    context = estimate.context
+    forward = context.forward(rows)
+    decisions = forward.solve(estimate.vector)
+    if not decisions.solved.any():
+        raise SolveError(
+            "no estimate: at the best values found, no row's forward problem has an optimum: "
+            f"{forward.explain(decisions)}"
+        )
+    losses, unsolved = distances(forward, decisions), forward.explain(decisions)
+    return attrs.evolve(
+        estimate,
+        mean_loss=float(np.nanmean(losses)),
+        unsolved_rows=int((~decisions.solved).sum()),
+        notes=estimate.notes + ((f"At this estimate, {unsolved}.",) if unsolved else ()),
+        plan=context.names,
+        data=rows,
+        losses=losses,
+    )
+
+
+def _check_informative(rows: Observations) -> None:
+    if not informative(rows).any():
+        raise InputError("there is nothing to learn from: no row has a decision and a weight")
+
+
+def _all_at_once(context: Context, rows: Observations) -> Estimate:
+    result = context.plan.learner.component.fit(context, rows)
+    return Estimate(
+        theta=context.model.unknowns.named(result.theta + 0.0),
+        status=result.status,
+        observations=len(rows),
+        mean_loss=None,
+        plan=context.names,
+        reasons={kind: choice.reason for kind, choice in context.plan.choices.items()},
+        notes=result.notes,
+        gap=result.gap,
+        context=context,
+        column_weights=result.weights,
+    )

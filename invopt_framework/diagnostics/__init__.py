@@ -1,1 +1,0 @@
-"""How far an estimate can be trusted."""

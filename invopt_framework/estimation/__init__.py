@@ -1,0 +1,1 @@
+"""The objective of a fit, and the methods that minimise it."""

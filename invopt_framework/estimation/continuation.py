@@ -1,0 +1,49 @@
+"""Barrier continuation: fits the central path, and follows the fit as the path nears the optimum.
+
+The true loss is flat where an unknown has no effect, jumps with an LP's costs, and is undefined
+where a row is infeasible. On the central path it has none of these troubles, and the larger μ is,
+the fewer local minima it has.
+"""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import numpy as np
+
+from invopt_framework.base.arrays import Floats
+from invopt_framework.estimation.domain import made_solvable
+from invopt_framework.estimation.objective import Misfit
+from invopt_framework.estimation.prior import Expansion
+from invopt_framework.estimation.trust_region import minimise
+from invopt_framework.model.maps import Smoothable
+
+MUS = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 2e-4, 4e-5)
+
+_STEPS = 8
+_TOLERANCE = 2e-3
+_MOST_CELLS = 60_000
+_FEWEST_ROWS = 4
+_PRIOR_WEIGHT = 0.3
+"""The fall in log-likelihood, twice over, for an unknown that is one scale from its centre."""
+
+
+def follow_path(misfit: Misfit, theta: Floats, mus: tuple[float, ...], lean: float) -> Floats:
+    """Return the fit on the central path at the last of the `mus`, starting from θ."""
+    context, sizes, model = misfit.context, misfit.sizes, misfit.context.model
+    width = len(model.variables) + len(model.map.constraints)
+    rows = context.forward(misfit.data.sample(max(_MOST_CELLS // width, _FEWEST_ROWS)))
+    path: Any = cast(Smoothable, rows).central_path(theta, sizes.scale)
+    path.mu, path.lean = mus[0], lean
+    theta, region = made_solvable(context, context.region, path, theta, sizes.scale)
+    smoothed = misfit.on(path)
+    for path.mu in mus:
+        score = smoothed(theta)
+        # A weak prior keeps an unknown from running off to where it has no effect at all.
+        weight = _PRIOR_WEIGHT * smoothed.variance(score) / len(rows.data)
+        prior = Expansion.ridge(sizes.centre, weight / np.maximum(sizes.scale, np.abs(theta)) ** 2)
+        smoothed.summary = prior if misfit.summary is None else prior + misfit.summary
+        scale = np.maximum(sizes.scale, np.abs(theta - sizes.centre))
+        score = smoothed.rescored(score)
+        theta = minimise(smoothed, score, region, scale, _STEPS, _TOLERANCE).theta
+    return theta

@@ -1,0 +1,189 @@
+"""Searches the costs of an LP or a MILP, on which the loss is a step function, through a pool.
+
+Each round fits the pool's likelihood at falling temperatures, solves the rows at that proposal,
+and adds what is new. Only those solves decide which costs are best. The estimate then moves to the
+centre of the costs that fit as well, so that it rests on no tie.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import cast
+
+import numpy as np
+
+from invopt_framework.base.arrays import Floats
+from invopt_framework.estimation.noise import lacks_fit
+from invopt_framework.estimation.objective import Misfit, Score
+from invopt_framework.estimation.pool import Pool
+from invopt_framework.estimation.prior import Expansion
+from invopt_framework.estimation.surrogates import LogBarrier, Logit
+from invopt_framework.estimation.trust_region import minimise
+from invopt_framework.model.maps import Linear
+
+_TEMPERATURES = 0.1 * 0.25 ** np.arange(7)
+"""As shares of the typical gap between two members."""
+
+_STEPS = 12
+_NATS = 0.02
+"""A gain in log-likelihood that is not worth another step."""
+
+_REACHES = (0.3, 0.003)
+"""The range of the steps, in scales, at which neighbouring decisions are sought."""
+
+_LEAST_NOISE = 0.02
+"""Of the loss that the pool could still remove: smaller differences between members are noise."""
+
+_PATIENCE = 2
+_CENTRE_STEPS = 60
+_CENTRE_SHARES = (1.0, 1.0, 1.0, 0.5, 0.2, 0.05, 0.01, 0.001)
+_CENTRE_PRICE = 1e-4
+"""The share of a prior or of the duals' loss that the move off a tie may add."""
+
+_STIFFEST = 1e10
+
+
+class CostSearch:
+    """A search over the costs, with the other unknowns held where `best` has them."""
+
+    def __init__(self, misfit: Misfit, best: Score, rng: np.random.Generator) -> None:
+        self.misfit, self.best, self.rng = misfit, best, rng
+        self.forward, self.scale = cast(Linear, misfit.forward), misfit.sizes.scale
+        context = misfit.context
+        self.free = context.model.traits.costs & (context.region.lower < context.region.upper)
+        self.region = context.region.holding(~self.free, best.theta)
+        self.pool = Pool(misfit.shares * best.decisions.solved, self.scale, *self._member(best))
+        self.proximity = 1 / _REACHES[0] ** 2
+
+    def lower_loss(self, affordable: Callable[[], bool]) -> None:
+        """Propose and try costs, until some rounds in a row have gained nothing."""
+        idle = 0.0
+        self._explore(self.best.theta)
+        while affordable() and not self.misfit.is_zero(self.best):
+            poor = lacks_fit(self.misfit, self.best)
+            if idle >= _PATIENCE * (3 if poor else 1):
+                break
+            before, proposal = self.best, self._proposal()
+            added = proposal is not None and self._try(proposal)
+            if self.best.beats(before, self.misfit.negligible):
+                idle = 0.0
+            elif added:
+                idle += 0.25
+            else:
+                self._explore(self.best.theta)
+                idle += 1
+
+    def likeliest(self, affordable: Callable[[], bool], rounds: int = 8) -> Score:
+        """Return the costs under which exact records of wavering decisions are likeliest."""
+        theta = self.best.theta
+        for _ in range(rounds):
+            theta = min(self._annealed(theta, until_worse=True), key=lambda found: found[0])[1]
+            before = int(self.pool.counts.sum())
+            if affordable():
+                self._explore(theta)
+            if self.pool.counts.sum() <= before + len(self.pool.counts) / 20:
+                break
+        return self.misfit(theta)
+
+    def centre(self) -> None:
+        """Move towards the analytic centre of the costs that fit as well as the best."""
+        target = None
+        for share in _CENTRE_SHARES:
+            before = self.best
+            target = self._analytic_centre() if target is None else target
+            added = self._try(before.theta + share * (target - before.theta), _CENTRE_PRICE * 3)
+            if self.best is not before and not self.best.beats(before, _CENTRE_PRICE):
+                return
+            target = None if added else target
+
+    def _proposal(self) -> Floats | None:
+        """Return costs that the pool expects to be better, if it knows of any."""
+        pool, theta, smooth = self.pool, self.best.theta, self._smooth_terms()
+
+        def expected(at: Floats) -> float:
+            pull = self.misfit.pull
+            return pool.value(at) + smooth(at) + (pull(at) - pull.smooth(at) if pull else 0.0)
+
+        bar = expected(theta) * (1 - self.misfit.negligible)
+        if pool.floor >= bar:
+            return None
+        found = min((at for _, at in self._annealed(theta)), key=expected)
+        return found if expected(found) < bar else None
+
+    def _annealed(self, theta: Floats, until_worse: bool = False) -> Iterator[tuple[float, Floats]]:
+        """Yield the likeliest costs at each temperature, after minus their log-likelihood."""
+        pool, misfit, rows = self.pool, self.misfit, len(self.misfit.data)
+        floor = pool.floor
+        noise = 2 * max(floor * rows / misfit.cells, _LEAST_NOISE * (self.best.value - floor))
+        noise = max(noise, misfit.size * 1e-18)
+        near = Expansion.ridge(theta, self.proximity / 2 / rows / self.scale**2)
+        smooth = self._smooth_terms() * (1 / noise) + near
+        kinks = misfit.kinks and (misfit.kinks[0], misfit.kinks[1] / noise)
+        last, first = np.inf, 0 if until_worse else self.rng.integers(3)
+        for temperature in pool.typical_gap() * _TEMPERATURES[first:]:
+            misfit.context.budget.spend(_STEPS * (200 + pool.parts.size * 0.005))
+            logit = Logit(smooth, kinks, pool, temperature, noise)
+            found = minimise(logit, logit(theta), self.region, self.scale, _STEPS, _NATS, unit=1 / rows)
+            if until_worse and found.value > last:
+                return
+            theta, last = found.theta, found.value
+            yield last, theta
+            if pool.value(theta) <= floor and not until_worse:
+                return
+
+    def _analytic_centre(self) -> Floats:
+        theta, region = self.best.theta, self.misfit.sizes.box(self.region, self.best.theta)
+        limits = region.program()
+        rows, apart = np.vstack((np.eye(len(theta)), limits.matrix.dense)), limits.lower < limits.upper
+        sides = [
+            sign * np.column_stack((rows, -bound))[apart & np.isfinite(bound)]
+            for sign, bound in ((1.0, limits.lower), (-1.0, limits.upper))
+        ]
+        cuts = np.vstack((self.pool.cuts(theta), *sides))
+        sizes = np.linalg.norm(cuts[:, :-1] * self.scale * self.free, axis=1)
+        cuts = cuts[sizes > 1e-9 * sizes.max()] / sizes[sizes > 1e-9 * sizes.max(), None]
+        # Drop duplicate cuts, since each adds a barrier term.
+        cuts = cuts[np.unique((cuts * self.pool.units).round(9), axis=0, return_index=True)[1]]
+        smooth, kinks = self._smooth_terms(), self.misfit.kinks
+        stiffest = float((smooth.hessian.diagonal() * self.scale**2).max())
+        rest = self.best.value - float(self.pool.shares @ self._member(self.best)[1])
+        weight = max(_CENTRE_PRICE * rest / self.free.sum(), stiffest / _STIFFEST) or 1.0
+        barrier = LogBarrier(smooth * (1 / weight), kinks and (kinks[0], kinks[1] / weight), cuts)
+        found = minimise(barrier, barrier(theta), region, self.scale, _CENTRE_STEPS, _NATS, unit=1.0)
+        return found.theta
+
+    def _smooth_terms(self) -> Expansion:
+        """Return what moves continuously with the costs: the loss of any duals, and the priors."""
+        return self.misfit.expanded(self.best, self.misfit.context.model.observed.is_dual)
+
+    def _try(self, theta: Floats, allowance: float = 0.0) -> int:
+        """Score costs, keep them if they are the best, and count the pool's new members."""
+        score, best = self.misfit(self.region.clip(theta)), self.best
+        added = self._add(score)
+        if score.failed > best.failed:
+            smaller = self.misfit.cut_off(score, best, self.region)
+            self.region = smaller or self.region
+            return added + (smaller is not None)
+        as_good = score.value <= best.value * (1 + allowance) or self.misfit.is_zero(score)
+        if score < best or (allowance and as_good):
+            self.best = score
+        return added
+
+    def _explore(self, theta: Floats) -> None:
+        """Solve each row at its own nearby costs: once at random, and once leaning to its record."""
+        shape, misfit = (len(self.misfit.data), len(theta)), self.misfit
+        reach, lean = _REACHES[0] * (_REACHES[1] / _REACHES[0]) ** self.rng.random((2, shape[0]))
+        steps = self.rng.normal(size=shape) * self.free * self.scale * reach[:, None]
+        steps = self.region.clip(theta + steps / self.free.sum() ** 0.25) - theta
+        for moves in (0 * steps, 10 * lean), (steps, None):
+            misfit.context.budget.spend(misfit.forward.cost)
+            self._add(misfit.score(self.forward.solve_near(theta, *moves)))
+
+    def _add(self, score: Score) -> int:
+        return self.pool.add(*self._member(score), score.decisions.solved)
+
+    def _member(self, score: Score) -> tuple[Floats, Floats]:
+        """Return the decisions' objectives, and their losses on all but the dual columns."""
+        primal = ~self.misfit.context.model.observed.is_dual
+        losses = score.losses if primal.all() else self.misfit.penalty(score.residuals * primal)[0]
+        return self.forward.objective_parts(score.decisions), losses

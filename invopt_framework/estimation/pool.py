@@ -1,0 +1,103 @@
+"""A pool of the decisions seen for each row, which stands in for the forward solver.
+
+With the feasible set fixed, each decision's objective is affine in the costs, and its loss is a
+constant. A row's prediction is the cheapest member of its pool, so the loss can be searched with
+no solver. That is exact wherever the pool holds the true optimum.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from invopt_framework.base.arrays import Floats, Indices, Mask
+
+_TIE = 1e-9
+_LEAST_WEIGHT = 1e-7
+
+
+class Pool:
+    """For each row and member: `parts`, the objective as weights on (θ, 1), and the `losses`.
+
+    Parts count from the row's `origin`, its first member. `shares` weights the rows, and `scale`
+    measures the unknowns.
+    """
+
+    def __init__(self, shares: Floats, scale: Floats, parts: Floats, losses: Floats) -> None:
+        self.shares, self.origin, self.units = shares, parts, np.append(scale, 1.0)
+        self.parts = np.zeros((len(parts), 1, parts.shape[1]))
+        self.losses = losses[:, None].copy()
+        self.counts: Indices = np.ones(len(parts), np.intp)
+
+    @property
+    def held(self) -> Mask:
+        """Marks the places that hold a member."""
+        return np.arange(self.losses.shape[1]) < self.counts[:, None]
+
+    @property
+    def floor(self) -> float:
+        """The loss if every row picked its best member."""
+        return float(self.shares @ np.where(self.held, self.losses, np.inf).min(axis=1))
+
+    def add(self, parts: Floats, losses: Floats, solved: Mask) -> int:
+        """Add the solved rows' decisions where they are new, and return how many are.
+
+        Two decisions with the same parts tie at every θ, and count as the one with the lower loss.
+        """
+        parts = parts - self.origin
+        size = (np.abs(self.origin) + np.abs(parts)) @ self.units
+        same = np.abs(self.parts - parts[:, None]) @ self.units <= _TIE * size[:, None]
+        same &= self.held & solved[:, None]
+        np.minimum(self.losses, losses[:, None], out=self.losses, where=same)
+        rows = np.flatnonzero(solved & ~same.any(axis=1))
+        if len(rows) and self.counts[rows].max() == self.losses.shape[1]:
+            self.parts = np.concatenate((self.parts, self.parts[:, :1]), axis=1)
+            self.losses = np.concatenate((self.losses, self.losses[:, :1]), axis=1)
+        self.parts[rows, self.counts[rows]] = parts[rows]
+        self.losses[rows, self.counts[rows]] = losses[rows]
+        self.counts[rows] += 1
+        return len(rows)
+
+    def costs(self, theta: Floats) -> Floats:
+        """Return each member's objective, and infinity for an empty place."""
+        flat = self.parts.reshape(-1, self.parts.shape[2]) @ np.append(theta, 1.0)
+        return np.where(self.held, flat.reshape(self.losses.shape), np.inf)
+
+    def value(self, theta: Floats) -> float:
+        """Return the loss over all rows, counting a tie as its worst member."""
+        costs = self.costs(theta)
+        margin = 100 * _TIE * (np.abs(self.origin) @ np.append(np.abs(theta), 1.0))
+        cheapest = costs <= (costs.min(axis=1) + margin)[:, None]
+        return float(self.shares @ np.where(cheapest, self.losses, 0.0).max(axis=1))
+
+    def typical_gap(self) -> float:
+        """Return how much a move of one scale changes the lead of one member over another."""
+        gaps = np.linalg.norm((self.parts[self.held] * self.units)[:, :-1], axis=1)
+        return float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
+
+    def soft_minimum(self, scores: Floats) -> tuple[float, Floats]:
+        """Return the mean of `−log Σ exp(−scores)` over the rows, and each member's odds."""
+        least = scores.min(axis=1)
+        odds = np.exp(least[:, None] - scores)
+        total = odds.sum(axis=1)
+        return float(self.shares @ (least - np.log(total))), odds / total[:, None]
+
+    def mean_parts(self, odds: Floats) -> Floats:
+        """Return each row's expected weights on θ."""
+        mean: Floats = (odds[:, None, :] @ self.parts)[:, 0, :-1]
+        return mean
+
+    def covariance(self, odds: Floats, mean: Floats) -> Floats:
+        """Return the mean over rows of the covariance of the members' weights on θ."""
+        rows, members = np.nonzero(odds > _LEAST_WEIGHT)
+        roots = np.sqrt(odds[rows, members] * self.shares[rows])[:, None]
+        away = (self.parts[rows, members, :-1] - mean[rows]) * roots
+        covariance: Floats = away.T @ away
+        return covariance
+
+    def cuts(self, theta: Floats) -> Floats:
+        """Return the planes on (θ, 1) whose positive side keeps each row from a worse member."""
+        winners = self.costs(theta).argmin(axis=1)
+        current = self.losses[np.arange(len(winners)), winners][:, None]
+        row, member = np.nonzero(self.held & (self.losses > current + _TIE * np.abs(current)))
+        cuts: Floats = self.parts[row, member] - self.parts[row, winners[row]]
+        return cuts

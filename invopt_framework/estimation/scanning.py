@@ -1,0 +1,79 @@
+"""Scans along one unknown, where slopes say nothing: in a flat region, or on a step function."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from invopt_framework.base.arrays import Floats
+from invopt_framework.estimation.objective import Misfit, Score
+from invopt_framework.estimation.trust_region import descend
+
+_LADDER = 2.0 ** np.arange(-9, 3)
+"""The steps that a scan takes to each side, in scales."""
+
+_HOPELESS = 5.0
+"""A side is given up once the loss has risen by this factor."""
+
+_HALVINGS = 4
+_STEPS = 10
+
+
+def scan(misfit: Misfit, best: Score, j: int, rng: np.random.Generator) -> Score:
+    """Return a score at least as good as `best`, after a scan along unknown j.
+
+    Where the unknown has no effect, a descent starts from just beyond each end of the flat
+    stretch. If that gains nothing, it moves to the middle of the stretch.
+    """
+    line = _Line(misfit, best, j)
+    ends = [line.walk(sign * _LADDER * 2 ** -rng.random()) for sign in (-1, 1)]
+    found = min(line.scores.values())
+    starts = [found] if found.beats(best, misfit.negligible) else []
+    starts = starts or [line.at(beyond) for flat, beyond in ends if flat and beyond is not None]
+    for start in starts:
+        if start.failed <= best.failed:
+            found = min(found, descend(misfit, start, steps=_STEPS, tolerance=misfit.negligible))
+    if found.beats(best, misfit.negligible):
+        return found
+    middle = np.clip([flat for flat, _ in ends], *line.likely).mean()
+    return line.at(middle) if line.is_flat(middle) else best
+
+
+class _Line:
+    """The scores along one unknown, with the others following only as their relations demand."""
+
+    def __init__(self, misfit: Misfit, best: Score, j: int) -> None:
+        self.misfit, self.best, self.j, self.scores = misfit, best, j, {0.0: best}
+        region, sizes, at = misfit.context.region, misfit.sizes, best.theta[j]
+        self.unit = max(sizes.scale[j], abs(at - sizes.centre[j]))
+        box = sizes.box(region, best.theta)
+        self.room = (region.lower[j] - at) / self.unit, (region.upper[j] - at) / self.unit
+        self.likely = (box.lower[j] - at) / self.unit, (box.upper[j] - at) / self.unit
+
+    def at(self, t: float) -> Score:
+        if t not in self.scores:
+            own, scale = np.arange(len(self.best.theta)) == self.j, self.misfit.sizes.scale
+            theta = self.best.theta + own * t * self.unit
+            region = self.misfit.context.region
+            self.scores[t] = self.misfit(region.project(theta, scale * np.where(own, 0.01, 1.0)))
+        return self.scores[t]
+
+    def is_flat(self, t: float) -> bool:
+        score, best = self.at(t), self.best
+        moved = np.abs(score.residuals - best.residuals).max(axis=0)
+        same = score.failed == best.failed and bool((moved**2 <= self.misfit.resolution).all())
+        return same and not best.beats(score, self.misfit.negligible)
+
+    def walk(self, steps: Floats) -> tuple[float, float | None]:
+        """Take ever longer steps. Return the last at which nothing has changed, and the next."""
+        flat, beyond = 0.0, None
+        for t in dict.fromkeys(np.clip(steps, *self.room).tolist()):
+            if beyond is None:
+                flat, beyond = (t, None) if self.is_flat(t) else (flat, t)
+            score = self.at(t)
+            if score.failed > self.best.failed or score.value > _HOPELESS * self.best.value:
+                break
+        for _ in range(_HALVINGS if flat else 0):
+            if beyond is not None:
+                between = (flat + beyond) / 2
+                flat, beyond = (between, beyond) if self.is_flat(between) else (flat, between)
+        return flat, beyond

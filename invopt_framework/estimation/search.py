@@ -1,0 +1,168 @@
+"""The default fit: a few methods, chosen by what the solution map can do, under one budget.
+
+1. From a start, follow the central path down to the true map, if the map is smoothable.
+2. Descend by a trust region on the true map.
+3. Where decisions are a step function of the costs, search those through a pool of decisions.
+4. Scan each other unknown that has little or no slope.
+5. Repeat 2 to 4 while they gain, and 1 to 4 from other starts until several agree.
+6. On a large table, do that on a sample and the rows that fit worst, and finish on all the rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+
+from invopt_framework.base.arrays import Floats
+from invopt_framework.estimation import noise
+from invopt_framework.estimation.continuation import MUS, follow_path
+from invopt_framework.estimation.cost_search import CostSearch
+from invopt_framework.estimation.domain import made_solvable
+from invopt_framework.estimation.objective import Misfit, Score
+from invopt_framework.estimation.scanning import scan
+from invopt_framework.estimation.trust_region import descend
+
+_LEAST_WORK, _LEAST_PASSES = 8e6, 60
+"""A search may spend this many nominal microseconds, or as much as this many passes if more."""
+
+_MOST_STARTS = 12
+_AGREEING = (2, 5)
+"""The starts that must reach the best fit, if its residuals look like noise and if they do not."""
+
+_SAME_FIT = 2.0
+"""Fits whose χ² differ by less are the same."""
+
+_MOST_ROUNDS = 6
+_LEAN = 20.0
+_WIDEST = 1e3
+OFF: set[str] = set()
+
+
+@attrs.frozen(eq=False)
+class Start:
+    """Where a start begins, and how it follows the central path."""
+
+    theta: Floats
+    mus: tuple[float, ...] = MUS
+    lean: float = 0.0
+
+
+class Search:
+    """A search for the least misfit, within a `share` of the usual budget.
+
+    With `balance`, it weights the columns as their residuals suggest, and `misfit` changes.
+    `unfinished` says that the budget ran out while the fit was still improving.
+    """
+
+    def __init__(self, misfit: Misfit, share: float = 1.0, balance: bool = False) -> None:
+        self.misfit, self.balance, self.context = misfit, balance, misfit.context
+        self.budget, self.traits = self.context.budget, self.context.model.traits
+        self.capabilities = self.context.model.map.capabilities
+        self.free = self.context.region.lower < self.context.region.upper
+        self.pooled = self.free & self.traits.stepwise & self.traits.costs
+        self.pooled &= "linear" in self.capabilities
+        allowance = max(_LEAST_WORK, _LEAST_PASSES * misfit.forward.cost)
+        self.limit = self.budget.spent + share * self.budget.effort * allowance
+        self.budget.planned = self.limit
+        self.rng = np.random.default_rng(0)
+        self.unfinished = False
+        self.methods: dict[str, None] = {}
+
+    def affordable(self) -> bool:
+        """Say whether any of the budget is left."""
+        return self.budget.spent < self.limit
+
+    def run(self, best: Score | None = None) -> Score:
+        """Search from several starts, and return the best score, which may be the one given."""
+        if self.balance:
+            self.misfit = self.misfit.replaced(weights=noise.search_weights(self.misfit, best))
+            best = best and self.misfit.rescored(best)
+        agreeing = 0
+        for start in self._starts():
+            rival = self._from(start, best)
+            if best is None or self._differs(rival, best):
+                agreeing = 0
+            agreeing += best is None or not self._differs(best, rival)
+            if best is None or rival < best:
+                best, self.budget.best = rival, rival.theta
+                if self.balance:
+                    weights = noise.search_weights(self.misfit, best)
+                    self.misfit = self.misfit.replaced(weights=weights)
+                    best = descend(self.misfit, self.misfit.rescored(best), tolerance=1e-4)
+            enough = 1 if self.traits.monotone else _AGREEING[noise.lacks_fit(self.misfit, best)]
+            exact = self.misfit.is_zero(best) and self.misfit.pull is None
+            if exact or agreeing >= enough * self.budget.effort or not self.affordable():
+                break
+        assert best is not None
+        return best
+
+    def improve(self, best: Score, tolerance: float = 1e-8) -> Score:
+        """Take turns at the local methods, for as long as they gain."""
+        misfit, best = self.misfit, self._descend(best, tolerance)
+        for _ in range(_MOST_ROUNDS):
+            before = best
+            if self.pooled.any() and "pool" not in OFF:
+                self.methods["a pool of decisions"] = None
+                costs = CostSearch(misfit, best, self.rng)
+                costs.lower_loss(self.affordable)
+                best = self._descend(costs.best, tolerance)
+            best = self._scans(best)
+            gained = self._differs(best, before)
+            self.unfinished = gained and not self.affordable()
+            if self.unfinished or not gained or not (self.free & ~self.pooled).any():
+                break
+        return self._descend(best, tolerance)
+
+    def finish(self, best: Score) -> Score:
+        """Move the costs off any tie."""
+        if not self.pooled.any() or "centre" in OFF:
+            return best
+        costs = CostSearch(self.misfit, best, self.rng)
+        costs._explore(best.theta)
+        costs.centre()
+        return costs.best
+
+    def solvable(self, theta: Floats) -> Score:
+        """Score the point nearest to θ at which the forward problems have optima."""
+        misfit, context = self.misfit, self.context
+        scale = misfit.sizes.scale
+        return misfit(made_solvable(context, context.region, misfit.forward, theta, scale)[0])
+
+    def _starts(self) -> Iterator[Start]:
+        sizes, region = self.misfit.sizes, self.context.region
+        yield Start(sizes.centre)
+        width = np.clip((region.upper - region.lower) / sizes.scale, 1.0, _WIDEST)
+        for count in range(1, int(_MOST_STARTS * max(self.budget.effort, 1))):
+            # Generous bounds may mean what they say, so some starts reach further out.
+            reach = sizes.scale * width ** (self.rng.random() ** 3)
+            theta = sizes.centre + reach * self.rng.uniform(-0.5, 0.5, len(reach))
+            lean = _LEAN * (count % 2) * ("lean" not in OFF)
+            yield Start(region.project(theta, sizes.scale), MUS[count % 3 :], lean)
+
+    def _from(self, start: Start, best: Score | None) -> Score:
+        theta = start.theta
+        if "smoothable" in self.capabilities and "path" not in OFF:
+            self.methods["barrier continuation"] = None
+            theta = follow_path(self.misfit, theta, start.mus, start.lean)
+        return self.improve(self.solvable(theta), tolerance=1e-5)
+
+    def _descend(self, score: Score, tolerance: float) -> Score:
+        if "differentiable" not in self.capabilities:
+            return score
+        passes = (self.limit - self.budget.spent) / self.misfit.forward.cost
+        return descend(self.misfit, score, steps=int(np.clip(passes / 2, 4, 60)), tolerance=tolerance)
+
+    def _scans(self, best: Score) -> Score:
+        chosen = self.free & ~self.pooled
+        if not chosen.any() or "scan" in OFF:
+            return best
+        for j in np.flatnonzero(chosen & ~self.misfit.often_acting(best)):
+            if self.affordable():
+                self.methods["scans"] = None
+                best = scan(self.misfit, best, int(j), self.rng)
+        return best
+
+    def _differs(self, better: Score, worse: Score) -> bool:
+        return better.beats(worse, _SAME_FIT / self.misfit.cells) and not self.misfit.is_zero(worse)

@@ -1,1 +1,0 @@
-"""Fits, streams and their estimates."""

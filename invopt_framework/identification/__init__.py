@@ -1,1 +1,0 @@
-"""What the data determine: a verdict and a 95% interval for each unknown."""

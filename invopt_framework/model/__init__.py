@@ -1,0 +1,1 @@
+"""Unknowns, observations, and the solution map that links them."""

@@ -1,1 +1,0 @@
-"""What is to be learned, and from what."""

@@ -1,0 +1,1 @@
+"""Numeric programs and their solving. Nothing here knows of inverse optimization."""

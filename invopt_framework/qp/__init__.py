@@ -1,0 +1,1 @@
+"""The solution map of LPs, QPs and MILPs."""

@@ -1,0 +1,103 @@
+"""The decision maker's problem, as a forward model states it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
+from typing import Any
+
+import attrs
+
+from invopt_framework.base.errors import InputError
+from invopt_framework.model.names import is_list
+from invopt_framework.model.unknowns import Unknown
+from invopt_framework.qp.entries import vector
+from invopt_framework.qp.solution_map import QpMap
+
+_RELATIONS = {">=": (True, False), "<=": (False, True), "==": (True, True), "=": (True, True)}
+
+
+def _read_out(_: type, fields: list[attrs.Attribute[Any]]) -> list[attrs.Attribute[Any]]:
+    """Make every field take a generator, or the keys or values of a dict, as a list."""
+    return [field.evolve(converter=_kept) for field in fields]
+
+
+def _kept(given: Any) -> Any:
+    return list(given) if isinstance(given, Iterator | KeysView | ValuesView) else given
+
+
+@attrs.frozen(kw_only=True, eq=False, field_transformer=_read_out)
+class Problem:
+    """Optimise `x'Qx/2 + c'x + constant` subject to `A x (relations) b`, `lower <= x <= upper`.
+
+    An entry is a number, a string of arithmetic or an `Expression`, affine in the unknowns;
+    every other name in it is a signal. A vector is a list, an array, one entry for all, or a
+    mapping from name or position to entry. A matrix is a list of rows, an array, a SciPy sparse
+    matrix, a mapping from (row, column) to entry, or one from row to vector. A vector for `Q` is
+    its diagonal.
+
+    Give ranged rows as `row_lower` and `row_upper`, in place of `relations` and `b`.
+    `members` lets one name under `[unknowns]` stand for several, such as an indexed cost.
+    `observed` lists the variables that data record unless the user says otherwise, and
+    `no_duals` maps a row whose dual cannot be observed to the reason.
+    """
+
+    variables: Sequence[str]
+    c: Any
+    sense: str = "min"
+    Q: Any = None
+    constant: float = 0.0
+    constraints: Sequence[str] | None = None
+    A: Any = None
+    relations: str | Sequence[str] = ">="
+    b: Any = None
+    row_lower: Any = None
+    row_upper: Any = None
+    lower: Any = -math.inf
+    upper: Any = math.inf
+    integer: Sequence[str] = ()
+    members: Mapping[str, Sequence[str]] = attrs.field(factory=dict)
+    observed: Sequence[str] | None = None
+    no_duals: Mapping[str, str] = attrs.field(factory=dict)
+
+    def solution_map(self, unknowns: Mapping[str, Unknown]) -> QpMap:
+        """Check and compile the problem."""
+        return QpMap(self, unknowns)
+
+    def row_names(self) -> Sequence[str]:
+        """Return the names of the rows, which are numbered from 1 unless given."""
+        if self.constraints is not None:
+            return self.constraints
+        if isinstance(self.A, Mapping):
+            raise InputError("A is given as a mapping, so `constraints` must name its rows")
+        if self.A is not None and not (is_list(self.A) or hasattr(self.A, "shape")):
+            raise InputError("A must be a list of rows, such as [[1, 2], [3, 4]]")
+        count = 0 if self.A is None else getattr(self.A, "shape", None) or len(self.A)
+        return [str(i + 1) for i in range(count if isinstance(count, int) else count[0])]
+
+    def row_sides(self, rows: Mapping[str, int]) -> tuple[list[Any], list[Any]]:
+        """Return the lower and the upper entry of every row."""
+        if self.row_lower is not None or self.row_upper is not None:
+            if self.b is not None:
+                raise InputError("give either b, or row_lower and row_upper, but not both")
+            if not isinstance(self.relations, str) or self.relations != ">=":
+                raise InputError(
+                    "relations go with b, not with row_lower and row_upper; "
+                    "for an equation, give the same entry in both"
+                )
+            return (
+                vector("row_lower", self.row_lower, rows, "rows", -math.inf),
+                vector("row_upper", self.row_upper, rows, "rows", math.inf),
+            )
+        if rows and (self.b is None or self.A is None):
+            raise InputError(f"{'b' if self.b is None else 'A'} is missing; rows need both A and b")
+        lower, upper = [], []
+        relations = vector("relations", self.relations, rows, "rows of A", ">=")
+        sides = vector("b", self.b, rows, "rows of A", 0.0)
+        for name, relation, side in zip(rows, relations, sides, strict=True):
+            if str(relation).strip() not in _RELATIONS:
+                raise InputError(f"relations: row {name} has {relation!r}; use >=, <= or ==")
+            below, above = _RELATIONS[relation.strip()]
+            lower.append(side if below else -math.inf)
+            upper.append(side if above else math.inf)
+        return lower, upper

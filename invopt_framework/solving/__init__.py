@@ -1,1 +1,0 @@
-"""Numeric programs, and how they are solved."""

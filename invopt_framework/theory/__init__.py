@@ -1,0 +1,1 @@
+"""The paper's constants and regret bound."""
