@@ -4,92 +4,32 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from invopt_framework.api.prediction import predict_with
-from invopt_framework.base.arrays import Floats
 from invopt_framework.files.atomic import refuse_state, write_text
 from invopt_framework.files.fingerprints import model_fingerprint
 from invopt_framework.files.json_text import finite, json_text
-from invopt_framework.inference.validation import Validation, WorstRow, validate, worst_rows
-from invopt_framework.model.model import Model
-from invopt_framework.model.observations import Observations
+from invopt_framework.inference.fitted import Fitted
 from invopt_framework.planning.context import Context
-from invopt_framework.report.trace import Trace
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from invopt_framework.inference.verdicts import Identified
 
 FORMAT = 1
 
 
-# Without slots, what has been computed lazily is pickled too, so a worker can compute it.
 @attrs.frozen(eq=False, kw_only=True, slots=False)
-class Estimate:
-    """The learned unknowns, with how they were found and how well they fit.
-
-    `mean_loss` is the mean squared distance to the nearest optimum, from fresh forward solves,
-    over the rows that have one; `unsolved_rows` counts the others. It is None for a `Stream`,
-    which keeps no rows. `missing_losses` counts the online steps that had no loss. Rows of weight
-    0 count only in `observations`.
-    """
-
-    theta: dict[str, float]
-    status: str
-    observations: int
-    mean_loss: float | None
-    plan: dict[str, str]
-    reasons: Mapping[str, str] = attrs.field(repr=False)
-    notes: tuple[str, ...] = ()
-    gap: float | None = None
-    unsolved_rows: int = 0
-    missing_losses: int = 0
-    running_loss: float | None = None
-    context: Context = attrs.field(repr=False)
-    data: Observations | None = attrs.field(default=None, repr=False)
-    held_out: Observations | None = attrs.field(default=None, repr=False)
-    losses: Floats | None = attrs.field(default=None, repr=False)
-    column_weights: Floats | None = attrs.field(default=None, repr=False)
-    trace: Trace | None = attrs.field(default=None, repr=False)
-
-    @property
-    def model(self) -> Model:
-        """The model that was fitted."""
-        return self.context.model
-
-    @property
-    def vector(self) -> Floats:
-        """The values of `theta`, in the model's order."""
-        return self.model.unknowns.vector(self.theta)
+class Estimate(Fitted):
+    __doc__ = Fitted.__doc__
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of the model, by which `predict` notices another one."""
         return self.context.once("fingerprint", lambda: model_fingerprint(self.model))
-
-    @functools.cached_property
-    def identification(self) -> dict[str, Identified]:
-        """For each unknown, a verdict and a 95% interval. They are computed when first used."""
-        from invopt_framework.inference.assessment import identify
-
-        return identify(self)
-
-    @functools.cached_property
-    def validation(self) -> Validation | None:
-        """The error on the rows that `holdout` kept back, or None if it kept none."""
-        if self.data is None or self.held_out is None:
-            return None
-        return validate(self, self.data, self.held_out)
-
-    @functools.cached_property
-    def worst_rows(self) -> tuple[WorstRow, ...]:
-        """The five fitted rows with the largest losses, worst first."""
-        return worst_rows(self)
 
     def predict(self, signals: Any) -> Any:
         """Return the decisions for new signals; see `invopt.predict`."""

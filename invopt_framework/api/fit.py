@@ -13,15 +13,17 @@ from invopt_framework.api.estimate import Estimate
 from invopt_framework.api.journal import Journal, journal
 from invopt_framework.api.options import Recipe, checked
 from invopt_framework.api.trace_file import TraceFile
+from invopt_framework.base.budget import OutOfTime
 from invopt_framework.base.errors import InputError, SolveError, listed
 from invopt_framework.files.tables import read_observations
+from invopt_framework.inference.trace import Trace
 from invopt_framework.inference.validation import informative, split, weighted
 from invopt_framework.model.forward import distances
 from invopt_framework.model.model import Model
 from invopt_framework.model.observations import Observations
 from invopt_framework.planning.context import Context
+from invopt_framework.planning.contracts import Result
 from invopt_framework.planning.registry import Plugins
-from invopt_framework.report.trace import Trace
 
 Counter: TypeAlias = Callable[[int, int], None] | None
 """Is called with the amount of work done, and its total."""
@@ -39,6 +41,8 @@ def fit(
     holdout: float | None = None,
     state: str | os.PathLike[str] | None = None,
     append: bool = False,
+    effort: float = 1.0,
+    max_time: float | None = None,
     jobs: int = 1,
     scheduler: Any = None,
     plugins: Plugins = None,
@@ -52,10 +56,14 @@ def fit(
     the last rows, by count or as a fraction, for `Estimate.validation`. `state` is a file that
     keeps an online learner between runs, and `append` says that the rows are new to it. `jobs`
     processes, or a Dask `scheduler`, share the work on a large table. `progress` is called with
-    the rows that an online learner has done, and their total.
+    the work done, and its total.
+
+    `effort` multiplies the search's budget. After `max_time` seconds, or Ctrl-C, a fit of the whole
+    table gives its best estimate so far, with the status `time-limit` or `interrupted`.
     """
     wanted = {"learner": learner, "loss": loss, "reformulation": reformulation, "backend": backend}
     recipe = Recipe(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
+    recipe = attrs.evolve(recipe, effort=effort, max_time=max_time, keeps_best=True)
     return fit_table(
         model, read_observations(checked(model), data), recipe, progress, state, append
     )
@@ -77,7 +85,8 @@ def fit_table(
     recipe = attrs.evolve(recipe, table=used)
     context = None if state is not None or append else recipe.context(model, len(used))
     if context and context.plan.task.rows and hasattr(context.plan.learner.component, "fit"):
-        estimate = scored(_all_at_once(context, used), used)
+        context.budget.progress = progress
+        estimate = scored(_all_at_once(context, used, recipe.keeps_best), used)
         return attrs.evolve(estimate, observations=len(rows), held_out=held_out)
     trace = Trace(model.unknowns.names)
     with journal(model, recipe, state, append, context) as run:
@@ -94,6 +103,9 @@ def concluded(run: Journal, rows: Observations, whole: bool = True) -> Estimate:
     `whole` says that these are all such rows of the input, and not only the last.
     """
     estimate = run.stream.estimate
+    if run.out_of_time:
+        note = f"The time ran out after {run.read} rows of this input."
+        estimate = attrs.evolve(estimate, status="time-limit", notes=(*estimate.notes, note))
     whole = whole and run.read == estimate.observations
     if whole:
         _check_informative(rows)
@@ -138,8 +150,17 @@ def _check_informative(rows: Observations) -> None:
         raise InputError("there is nothing to learn from: no row has a decision and a weight")
 
 
-def _all_at_once(context: Context, rows: Observations) -> Estimate:
-    result = context.plan.learner.component.fit(context, rows)
+def _all_at_once(context: Context, rows: Observations, keeps_best: bool) -> Estimate:
+    budget = context.budget
+    try:
+        result = context.plan.learner.component.fit(context, rows)
+    except OutOfTime:
+        result = Result(context.region.start if budget.best is None else budget.best, "time-limit")
+    except KeyboardInterrupt:
+        if budget.best is None or not keeps_best:
+            raise
+        result, budget.deadline = Result(budget.best, "interrupted"), 0.0
+    budget.progress = None
     return Estimate(
         theta=context.model.unknowns.named(result.theta + 0.0),
         status=result.status,

@@ -79,6 +79,8 @@ def fit_groups(
     warm_start: Any = None,
     holdout: float | None = None,
     identification: bool = True,
+    effort: float = 1.0,
+    max_time: float | None = None,
     jobs: int = 1,
     scheduler: Any = None,
     plugins: Plugins = None,
@@ -89,9 +91,11 @@ def fit_groups(
 
     `jobs` processes, or a Dask `scheduler`, share the groups, and compute each one's
     `identification` unless that is False. `progress` is called with the groups done.
+    `max_time` is for each group.
     """
     wanted = {"learner": learner, "loss": loss, "reformulation": reformulation, "backend": backend}
     recipe = Recipe(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
+    recipe = attrs.evolve(recipe, effort=effort, max_time=max_time)
     return fit_each(checked(model), data, by, recipe, identification, progress)
 
 
@@ -113,7 +117,7 @@ def fit_each(
     recipe.context(model, min(map(len, readable.values()), default=1))
     past = recipe.warm_start
     past = None if past is None else tables.read_observations(model, past)
-    alone = attrs.evolve(recipe, warm_start=past, jobs=1, scheduler=None)
+    alone = attrs.evolve(recipe, warm_start=past, jobs=1, scheduler=None, keeps_best=False)
     # Workers need only the compiled model, and its source may not survive pickling.
     task = functools.partial(_fit_one, attrs.evolve(model, forward=None), alone, identification)
     names = list(readable)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import threading
 import time
@@ -16,12 +17,13 @@ from invopt_framework.api.digests import NO_MARK, Digest, find_overlap
 from invopt_framework.api.options import Recipe
 from invopt_framework.api.stream import Stream
 from invopt_framework.api.trace_file import TraceFile
+from invopt_framework.base.budget import OutOfTime
 from invopt_framework.base.errors import InputError
 from invopt_framework.files.state import locked
+from invopt_framework.inference.trace import Step
 from invopt_framework.model.model import Model
 from invopt_framework.model.observations import Observations
 from invopt_framework.planning.context import Context
-from invopt_framework.report.trace import Step
 
 _SECONDS_BETWEEN_SAVES = 0.2
 _SHARE_SPENT_SAVING = 0.05
@@ -61,6 +63,7 @@ class Journal:
     ) -> None:
         self.stream, self.path, self.append = stream, path, append
         self.notes: tuple[str, ...] = ()
+        self.out_of_time = False
         progress = stream.progress
         self._all = Digest(progress.rows, progress.hash, progress.marks)
         # Rows that came one by one from Python count as the first input.
@@ -88,7 +91,12 @@ class Journal:
         if not digest.rows or digest.shortened() in self._earlier:
             self._saved = self._latest
         for row in unseen:
-            step = stream.consume(row)
+            try:
+                stream.context.budget.spend(0.0)
+                step = stream.consume(row)
+            except OutOfTime:
+                self.out_of_time = True
+                return
             if trace is not None:
                 trace.add(step)
             digest = digest.extended(stream.hasher, row)
@@ -96,6 +104,7 @@ class Journal:
             if self._failure is not None:
                 raise self._failure
             yield step
+        stream.context.budget.deadline = math.inf
         if last := stream.flush():
             if trace is not None:
                 trace.add(last)

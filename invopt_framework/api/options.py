@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from invopt_framework.api.parallel import job_count, spread
+from invopt_framework.base.budget import Budget
 from invopt_framework.base.errors import InputError
 from invopt_framework.model.model import Model
 from invopt_framework.model.observations import Observations
@@ -33,7 +34,8 @@ class Recipe:
 
     `wanted` holds the components that the user chose, by kind. `online_for` names what the user
     asked for that only an online learner can give, such as "--trace". `table` holds the rows to
-    be learned, where they are known beforehand.
+    be learned, where they are known beforehand. With `keeps_best`, Ctrl-C gives the best estimate
+    so far.
     """
 
     wanted: dict[str, Any] = attrs.field(converter=_explicit)
@@ -45,6 +47,9 @@ class Recipe:
     scheduler: Any = None
     online_for: str | None = None
     table: Observations | None = None
+    effort: float = 1.0
+    max_time: float | None = None
+    keeps_best: bool = False
 
     @property
     def wants_batch(self) -> bool:
@@ -65,7 +70,7 @@ class Recipe:
                 "and the chosen learner takes all the rows at once"
             )
         plan = make_plan(model, None if need else rows, self.wanted, self.options, self.plugins)
-        context = Context(plan, self.plugins)
+        context = Context(plan, self.plugins, budget=Budget(self.effort, self.max_time))
         context.table = self.table
         if self.jobs > 1 or self.scheduler is not None:
             over = functools.partial(spread, jobs=self.jobs, scheduler=self.scheduler)

@@ -107,6 +107,8 @@ def load(
     task = attrs.evolve(context.plan.task, explicit=explicit)
     context.plan = attrs.evolve(context.plan, task=task, **choices)  # type: ignore[arg-type]
     context.solver.used |= used
+    if saved["format"] == 1 and hasattr(learner := context.plan.learner.component, "migrated"):
+        progress = attrs.evolve(progress, state=learner.migrated(context, progress.state))
     context.once("fingerprint", lambda: fingerprint)
     return context, progress, inputs
 

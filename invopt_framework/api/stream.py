@@ -17,13 +17,13 @@ from invopt_framework.api.snapshot import Progress
 from invopt_framework.files.fingerprints import RowHasher
 from invopt_framework.files.state import locked
 from invopt_framework.files.tables import read_observations, read_row
+from invopt_framework.inference.trace import Step
 from invopt_framework.model.forward import distances
 from invopt_framework.model.model import Model
 from invopt_framework.model.observations import Observations
 from invopt_framework.planning.context import Context
 from invopt_framework.planning.planner import KINDS
 from invopt_framework.planning.registry import Plugins
-from invopt_framework.report.trace import Step
 
 _STATUSES = ("optimal", "optimal-within-m", "local", "approximate", "time-limit")
 
@@ -43,11 +43,12 @@ class Stream:
         reformulation: Any = "auto",
         backend: Any = "auto",
         warm_start: Any = None,
+        effort: float = 1.0,
         plugins: Plugins = None,
         **options: Any,
     ) -> None:
         wanted = {"learner": learner, "loss": loss, "reformulation": reformulation}
-        recipe = Recipe(wanted | {"backend": backend}, options, plugins)
+        recipe = Recipe(wanted | {"backend": backend}, options, plugins, effort=effort)
         self._begin(recipe.context(checked(model), None), warm_start, None, ())
 
     @classmethod

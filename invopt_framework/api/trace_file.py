@@ -19,7 +19,7 @@ from invopt_framework.files.notation import Notation
 from invopt_framework.files.sources import blocks
 from invopt_framework.files.text import naming
 from invopt_framework.files.writing import write_table
-from invopt_framework.report.trace import Step, Trace
+from invopt_framework.inference.trace import Step, Trace
 
 
 class TraceFile(contextlib.AbstractContextManager["TraceFile"]):

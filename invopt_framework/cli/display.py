@@ -23,6 +23,8 @@ STATUSES = {
     "local": "no small change improves it, but a distant estimate might",
     "approximate": "not proven to minimise the loss",
     "time-limit": "the best found when the time limit ran out",
+    "unfinished": "the budget ran out while the fit was still improving",
+    "interrupted": "the best found when the fit was interrupted",
 }
 
 

@@ -17,9 +17,9 @@ from invopt_framework.api.trace_file import TraceFile
 from invopt_framework.cli.display import number, printable
 from invopt_framework.files import tables
 from invopt_framework.files.json_text import json_text
+from invopt_framework.inference.trace import Step, Trace
 from invopt_framework.model.model import Model
 from invopt_framework.model.observations import Observations
-from invopt_framework.report.trace import Step, Trace
 
 _MOST_ROWS_KEPT = 5_000
 _MOST_CELLS_KEPT = 1_000_000

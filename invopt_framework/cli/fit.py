@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import attrs
 import click
 import numpy as np
 
@@ -26,7 +27,7 @@ from invopt_framework.files.json_text import json_text
 from invopt_framework.files.model_file import load_model
 from invopt_framework.files.tables import read_observations
 from invopt_framework.files.writing import write_table
-from invopt_framework.report.trace import Trace
+from invopt_framework.inference.trace import Trace
 
 
 @click.command("fit")
@@ -53,6 +54,10 @@ from invopt_framework.report.trace import Trace
 @click.option("--warm-start", metavar="FILE", help="Past rows for an online learner to start from.")
 @click.option("--state", metavar="FILE", help="Keep an online learner here, and carry on from it.")
 @click.option("--append", is_flag=True, help="DATA is new to the state, not a rerun.")
+@click.option("--effort", default=1.0, metavar="N", help="Multiply the search's budget by this.")
+@click.option(
+    "--max-time", type=float, metavar="SECONDS", help="Stop then, with the best estimate so far."
+)
 @click.option("--by", metavar="COLUMN", help="Give one estimate for each value in this column.")
 @click.option("--jobs", default=1, metavar="N", help="Processes to use; -1 is one on each core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Use the Dask cluster with this scheduler.")
@@ -70,6 +75,8 @@ def command(
     warm_start: str | None,
     state: str | None,
     append: bool,
+    effort: float,
+    max_time: float | None,
     by: str | None,
     jobs: int,
     scheduler: str | None,
@@ -94,6 +101,7 @@ def command(
     )
     need = "--trace" if trace else None
     recipe = Recipe(wanted, settings, plugins, warm_start, holdout, jobs, scheduler, need)
+    recipe = attrs.evolve(recipe, effort=effort, max_time=max_time, keeps_best=True)
     live = data == "-" and by is None and holdout is None and not recipe.wants_batch
 
     def keep_finished(groups: GroupEstimates) -> None:
@@ -126,6 +134,8 @@ def command(
         else:
             click.echo(nl=live)
             show_estimate(result, identification=identification)
+    if isinstance(result, Estimate) and result.status == "interrupted":
+        raise KeyboardInterrupt
     if isinstance(result, GroupEstimates) and result.failures:
         sys.exit(max(error.exit_code for error in result.failures.values()))
 

@@ -34,7 +34,12 @@ _REACHES = (0.3, 0.003)
 _LEAST_NOISE = 0.02
 """Of the loss that the pool could still remove: smaller differences between members are noise."""
 
+_EXACT = 1e-10
+_WRONG_ROWS, _KNOWN_ROWS = 0.1, 0.5
+"""Costs waver if this share of the rows is mispredicted, and that share of those is in the pool."""
+
 _PATIENCE = 2
+_LOGIT_ROUNDS = 8
 _CENTRE_STEPS = 60
 _CENTRE_SHARES = (1.0, 1.0, 1.0, 0.5, 0.2, 0.05, 0.01, 0.001)
 _CENTRE_PRICE = 1e-4
@@ -53,15 +58,33 @@ class CostSearch:
         self.free = context.model.traits.costs & (context.region.lower < context.region.upper)
         self.region = context.region.holding(~self.free, best.theta)
         self.pool = Pool(misfit.shares * best.decisions.solved, self.scale, *self._member(best))
-        self.proximity = 1 / _REACHES[0] ** 2
+        self.explored = False
+
+    def holds_for(self, misfit: Misfit, score: Score) -> bool:
+        """Say whether the pool is true for an objective, and for the feasible sets of a score."""
+        same = (score.theta == self.best.theta)[~self.free].all()
+        return misfit is self.misfit and bool(same) and not (score.failed or self.best.failed)
+
+    def restart(self, score: Score) -> None:
+        """Go on from a score for which the pool holds."""
+        self.best = score
+        if self._add(score) or not self.explored:
+            self._explore(score.theta)
+        self.explored = True
+
+    def wavers(self) -> bool:
+        """Say whether many records are exactly decisions, and yet not those of the best costs."""
+        exact = self.misfit.size * _EXACT
+        wrong = self._member(self.best)[1] > exact
+        known = self.pool.least_losses[wrong] <= exact
+        return bool(wrong.mean() > _WRONG_ROWS and known.mean() > _KNOWN_ROWS)
 
     def lower_loss(self, affordable: Callable[[], bool]) -> None:
         """Propose and try costs, until some rounds in a row have gained nothing."""
         idle = 0.0
-        self._explore(self.best.theta)
         while affordable() and not self.misfit.is_zero(self.best):
             poor = lacks_fit(self.misfit, self.best)
-            if idle >= _PATIENCE * (3 if poor else 1):
+            if idle >= _PATIENCE * (3 if poor and not self.wavers() else 1):
                 break
             before, proposal = self.best, self._proposal()
             added = proposal is not None and self._try(proposal)
@@ -73,14 +96,13 @@ class CostSearch:
                 self._explore(self.best.theta)
                 idle += 1
 
-    def likeliest(self, affordable: Callable[[], bool], rounds: int = 8) -> Score:
+    def likeliest(self) -> Score:
         """Return the costs under which exact records of wavering decisions are likeliest."""
         theta = self.best.theta
-        for _ in range(rounds):
-            theta = min(self._annealed(theta, until_worse=True), key=lambda found: found[0])[1]
+        for _ in range(_LOGIT_ROUNDS):
+            theta = list(self._annealed(theta, until_worse=True))[-1]
             before = int(self.pool.counts.sum())
-            if affordable():
-                self._explore(theta)
+            self._explore(theta)
             if self.pool.counts.sum() <= before + len(self.pool.counts) / 20:
                 break
         return self.misfit(theta)
@@ -107,34 +129,40 @@ class CostSearch:
         bar = expected(theta) * (1 - self.misfit.negligible)
         if pool.floor >= bar:
             return None
-        found = min((at for _, at in self._annealed(theta)), key=expected)
+        found = min(self._annealed(theta), key=expected)
         return found if expected(found) < bar else None
 
-    def _annealed(self, theta: Floats, until_worse: bool = False) -> Iterator[tuple[float, Floats]]:
-        """Yield the likeliest costs at each temperature, after minus their log-likelihood."""
+    def _annealed(self, theta: Floats, until_worse: bool = False) -> Iterator[Floats]:
+        """Yield the likeliest costs at each temperature, or `until_worse` at the likeliest one."""
         pool, misfit, rows = self.pool, self.misfit, len(self.misfit.data)
         floor = pool.floor
         noise = 2 * max(floor * rows / misfit.cells, _LEAST_NOISE * (self.best.value - floor))
         noise = max(noise, misfit.size * 1e-18)
-        near = Expansion.ridge(theta, self.proximity / 2 / rows / self.scale**2)
+        anchor = np.where(self.free & until_worse, misfit.sizes.centre, theta)
+        near = Expansion.ridge(anchor, 0.5 / rows / (_REACHES[0] * self.scale) ** 2)
         smooth = self._smooth_terms() * (1 / noise) + near
         kinks = misfit.kinks and (misfit.kinks[0], misfit.kinks[1] / noise)
         last, first = np.inf, 0 if until_worse else self.rng.integers(3)
         for temperature in pool.typical_gap() * _TEMPERATURES[first:]:
             misfit.context.budget.spend(_STEPS * (200 + pool.parts.size * 0.005))
             logit = Logit(smooth, kinks, pool, temperature, noise)
-            found = minimise(logit, logit(theta), self.region, self.scale, _STEPS, _NATS, unit=1 / rows)
-            if until_worse and found.value > last:
+            found = minimise(
+                logit, logit(theta), self.region, self.scale, _STEPS, _NATS, unit=1 / rows
+            )
+            if until_worse and found.value > last - 1 / rows:
                 return
             theta, last = found.theta, found.value
-            yield last, theta
+            yield theta
             if pool.value(theta) <= floor and not until_worse:
                 return
 
     def _analytic_centre(self) -> Floats:
         theta, region = self.best.theta, self.misfit.sizes.box(self.region, self.best.theta)
         limits = region.program()
-        rows, apart = np.vstack((np.eye(len(theta)), limits.matrix.dense)), limits.lower < limits.upper
+        rows, apart = (
+            np.vstack((np.eye(len(theta)), limits.matrix.dense)),
+            limits.lower < limits.upper,
+        )
         sides = [
             sign * np.column_stack((rows, -bound))[apart & np.isfinite(bound)]
             for sign, bound in ((1.0, limits.lower), (-1.0, limits.upper))
@@ -149,7 +177,9 @@ class CostSearch:
         rest = self.best.value - float(self.pool.shares @ self._member(self.best)[1])
         weight = max(_CENTRE_PRICE * rest / self.free.sum(), stiffest / _STIFFEST) or 1.0
         barrier = LogBarrier(smooth * (1 / weight), kinks and (kinks[0], kinks[1] / weight), cuts)
-        found = minimise(barrier, barrier(theta), region, self.scale, _CENTRE_STEPS, _NATS, unit=1.0)
+        found = minimise(
+            barrier, barrier(theta), region, self.scale, _CENTRE_STEPS, _NATS, unit=1.0
+        )
         return found.theta
 
     def _smooth_terms(self) -> Expansion:

@@ -18,7 +18,9 @@ def allows_zero_cost(context: Context) -> bool:
 
     def decide() -> bool:
         region, costs = context.region, context.model.traits.costs
-        return context.model.traits.scale_is_free and region.contains(np.where(costs, 0.0, region.start))
+        return context.model.traits.scale_is_free and region.contains(
+            np.where(costs, 0.0, region.start)
+        )
 
     return context.once("zero cost", decide)
 

@@ -63,7 +63,9 @@ def final_weights(misfit: Misfit, score: Score) -> Floats | None:
         if not sample.max() > max(_PLAINLY, np.exp(deviations)) * sample.min():
             return plain
     typical = float(np.median(variances[noisy]))
-    weights: Floats = base * typical / np.where(noisy, np.maximum(variances, 1e-6 * spreads), typical)
+    weights: Floats = (
+        base * typical / np.where(noisy, np.maximum(variances, 1e-6 * spreads), typical)
+    )
     return weights
 
 
@@ -77,6 +79,14 @@ def lacks_fit(misfit: Misfit, score: Score) -> bool:
     largest = np.abs(residuals).max(axis=0) * np.sqrt(rows)
     chance = np.minimum(0.5 + np.sqrt(2 * np.log(misfit.cells + 1)), 0.9 * np.sqrt(rows))
     return bool((np.maximum(np.abs(residuals.sum(axis=0)), largest) > chance * total).any())
+
+
+def unexplained(misfit: Misfit, score: Score) -> float:
+    """Return the residuals' variance over the records' own, or 0 if the rows are too few."""
+    weights = 1.0 if misfit.weights is None else misfit.weights
+    if len(misfit.data) < _FEWEST_ROWS:
+        return 0.0
+    return float(np.sum(weights * _variances(misfit, score)) / misfit.size)
 
 
 def _seen(misfit: Misfit, score: Score) -> Mask:

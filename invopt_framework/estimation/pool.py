@@ -34,9 +34,15 @@ class Pool:
         return np.arange(self.losses.shape[1]) < self.counts[:, None]
 
     @property
+    def least_losses(self) -> Floats:
+        """The loss of each row's best member."""
+        least: Floats = np.where(self.held, self.losses, np.inf).min(axis=1)
+        return least
+
+    @property
     def floor(self) -> float:
         """The loss if every row picked its best member."""
-        return float(self.shares @ np.where(self.held, self.losses, np.inf).min(axis=1))
+        return float(self.shares @ self.least_losses)
 
     def add(self, parts: Floats, losses: Floats, solved: Mask) -> int:
         """Add the solved rows' decisions where they are new, and return how many are.

@@ -5,17 +5,18 @@
 3. Where decisions are a step function of the costs, search those through a pool of decisions.
 4. Scan each other unknown that has little or no slope.
 5. Repeat 2 to 4 while they gain, and 1 to 4 from other starts until several agree.
-6. On a large table, do that on a sample and the rows that fit worst, and finish on all the rows.
+6. Move the costs off ties or, if they waver from row to row, to where the records are likeliest.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
 
 import attrs
 import numpy as np
 
-from invopt_framework.base.arrays import Floats
+from invopt_framework.base.arrays import Floats, Mask
 from invopt_framework.estimation import noise
 from invopt_framework.estimation.continuation import MUS, follow_path
 from invopt_framework.estimation.cost_search import CostSearch
@@ -23,6 +24,7 @@ from invopt_framework.estimation.domain import made_solvable
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.estimation.scanning import scan
 from invopt_framework.estimation.trust_region import descend
+from invopt_framework.model.maps import Linear
 
 _LEAST_WORK, _LEAST_PASSES = 8e6, 60
 """A search may spend this many nominal microseconds, or as much as this many passes if more."""
@@ -57,18 +59,24 @@ class Search:
     """
 
     def __init__(self, misfit: Misfit, share: float = 1.0, balance: bool = False) -> None:
-        self.misfit, self.balance, self.context = misfit, balance, misfit.context
+        self.balance, self.context = balance, misfit.context
         self.budget, self.traits = self.context.budget, self.context.model.traits
         self.capabilities = self.context.model.map.capabilities
         self.free = self.context.region.lower < self.context.region.upper
         self.pooled = self.free & self.traits.stepwise & self.traits.costs
         self.pooled &= "linear" in self.capabilities
-        allowance = max(_LEAST_WORK, _LEAST_PASSES * misfit.forward.cost)
-        self.limit = self.budget.spent + share * self.budget.effort * allowance
-        self.budget.planned = self.limit
-        self.rng = np.random.default_rng(0)
-        self.unfinished = False
+        self.share, self.rng = share, np.random.default_rng(0)
+        self.unfinished = self.wavers = False
         self.methods: dict[str, None] = {}
+        self.starts = 0
+        self.move_to(misfit)
+
+    def move_to(self, misfit: Misfit) -> None:
+        """Go on with an objective over other rows, and a budget that suits them."""
+        self.misfit, allowance = misfit, max(_LEAST_WORK, _LEAST_PASSES * misfit.forward.cost)
+        self.limit = self.budget.spent + self.share * self.budget.effort * allowance
+        self.budget.planned = self.limit
+        self._costs: CostSearch | None = None
 
     def affordable(self) -> bool:
         """Say whether any of the budget is left."""
@@ -81,10 +89,11 @@ class Search:
             best = best and self.misfit.rescored(best)
         agreeing = 0
         for start in self._starts():
-            rival = self._from(start, best)
-            if best is None or self._differs(rival, best):
+            self.starts += 1
+            rival = self._from(start)
+            if best is None or self.differs(rival, best):
                 agreeing = 0
-            agreeing += best is None or not self._differs(best, rival)
+            agreeing += best is None or not self.differs(best, rival)
             if best is None or rival < best:
                 best, self.budget.best = rival, rival.theta
                 if self.balance:
@@ -93,36 +102,66 @@ class Search:
                     best = descend(self.misfit, self.misfit.rescored(best), tolerance=1e-4)
             enough = 1 if self.traits.monotone else _AGREEING[noise.lacks_fit(self.misfit, best)]
             exact = self.misfit.is_zero(best) and self.misfit.pull is None
-            if exact or agreeing >= enough * self.budget.effort or not self.affordable():
+            if (
+                exact
+                or self.wavers
+                or agreeing >= enough * self.budget.effort
+                or not self.affordable()
+            ):
                 break
         assert best is not None
         return best
 
     def improve(self, best: Score, tolerance: float = 1e-8) -> Score:
         """Take turns at the local methods, for as long as they gain."""
-        misfit, best = self.misfit, self._descend(best, tolerance)
+        best = self._descend(best, tolerance)
         for _ in range(_MOST_ROUNDS):
             before = best
             if self.pooled.any() and "pool" not in OFF:
-                self.methods["a pool of decisions"] = None
-                costs = CostSearch(misfit, best, self.rng)
+                costs = self._cost_search(best)
                 costs.lower_loss(self.affordable)
+                self.wavers = costs.wavers() and noise.may_balance(self.misfit)
                 best = self._descend(costs.best, tolerance)
             best = self._scans(best)
-            gained = self._differs(best, before)
+            gained = self.differs(best, before)
             self.unfinished = gained and not self.affordable()
             if self.unfinished or not gained or not (self.free & ~self.pooled).any():
                 break
         return self._descend(best, tolerance)
 
+    def polish(self, best: Score, thoroughly: bool = True) -> Score:
+        """Adapt a fit to new rows or weights, by descent alone unless `thoroughly`."""
+        best = self.improve(best) if thoroughly else self._descend(best, 1e-7)
+        self.budget.best = best.theta
+        return best
+
     def finish(self, best: Score) -> Score:
-        """Move the costs off any tie."""
+        """Return the likeliest costs if they waver, and otherwise costs that rest on no tie."""
         if not self.pooled.any() or "centre" in OFF:
             return best
-        costs = CostSearch(self.misfit, best, self.rng)
-        costs._explore(best.theta)
+        costs = self._cost_search(best)
+        if self.wavers:
+            self.methods["a logit over the pool"] = None
+            return costs.likeliest()
         costs.centre()
-        return costs.best
+        return self._descend(costs.best, 1e-8) if self.misfit.pull is None else costs.best
+
+    def without_effect(self, best: Score) -> Mask:
+        """Mark the free unknowns on which no prediction depends, as far as that can be told."""
+        idle = self.free & ~self.traits.stepwise
+        if idle.any():
+            idle &= self.misfit.of_rows(best).hessian.diagonal() == 0
+        if self.pooled.any():
+            idle |= self.pooled & ~cast(Linear, self.misfit.forward).may_matter(best.theta)
+        return idle
+
+    def _cost_search(self, best: Score) -> CostSearch:
+        """Return a search from a score. A pool stays true while the feasible sets stay the same."""
+        self.methods["a pool of decisions"] = None
+        if self._costs is None or not self._costs.holds_for(self.misfit, best):
+            self._costs = CostSearch(self.misfit, best, self.rng)
+        self._costs.restart(best)
+        return self._costs
 
     def solvable(self, theta: Floats) -> Score:
         """Score the point nearest to θ at which the forward problems have optima."""
@@ -141,18 +180,25 @@ class Search:
             lean = _LEAN * (count % 2) * ("lean" not in OFF)
             yield Start(region.project(theta, sizes.scale), MUS[count % 3 :], lean)
 
-    def _from(self, start: Start, best: Score | None) -> Score:
+    def _from(self, start: Start) -> Score:
         theta = start.theta
+        if self.budget.best is None:
+            self.budget.best = theta
         if "smoothable" in self.capabilities and "path" not in OFF:
             self.methods["barrier continuation"] = None
             theta = follow_path(self.misfit, theta, start.mus, start.lean)
+        if self.starts == 1:
+            self.budget.best = theta
         return self.improve(self.solvable(theta), tolerance=1e-5)
 
     def _descend(self, score: Score, tolerance: float) -> Score:
         if "differentiable" not in self.capabilities:
             return score
+        self.methods["a trust region"] = None
         passes = (self.limit - self.budget.spent) / self.misfit.forward.cost
-        return descend(self.misfit, score, steps=int(np.clip(passes / 2, 4, 60)), tolerance=tolerance)
+        return descend(
+            self.misfit, score, steps=int(np.clip(passes / 2, 4, 60)), tolerance=tolerance
+        )
 
     def _scans(self, best: Score) -> Score:
         chosen = self.free & ~self.pooled
@@ -164,5 +210,5 @@ class Search:
                 best = scan(self.misfit, best, int(j), self.rng)
         return best
 
-    def _differs(self, better: Score, worse: Score) -> bool:
+    def differs(self, better: Score, worse: Score) -> bool:
         return better.beats(worse, _SAME_FIT / self.misfit.cells) and not self.misfit.is_zero(worse)

@@ -1,14 +1,113 @@
+"""The default fit of a whole table: what the search runs on, and what is said of its result.
+
+The search runs on a sample of the rows. Every row is then scored, and those that fit worst join
+the sample for another search, so that a few telling rows among very many still decide the answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from invopt_framework.base.errors import listed
 from invopt_framework.estimation import noise
+from invopt_framework.estimation.free_scale import FREE_SCALE, with_fixed_scale
+from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.estimation.search import Search
+from invopt_framework.estimation.trust_region import descend
+from invopt_framework.model.observations import Observations
 from invopt_framework.planning.contracts import Result
 
+_SAMPLE_ROWS, _ROWS_FOR_AN_UNKNOWN = 200, 8
+_POOL_ROWS = 20_000
+"""A larger table is too much for a pool, and is finished by descent alone."""
 
-def minimise_misfit(misfit):
+_WORST_ROWS = 64
+_MOST_ROUNDS = 3
+_CALIBRATIONS = 4
+_UNEXPLAINED = 1.5
+"""Residuals that vary this much more than the records show that the model explains nothing."""
+
+
+def minimise_misfit(misfit: Misfit) -> Result:
+    """Return the estimate that minimises an objective over all its rows."""
+    context, data = misfit.context, misfit.data.in_canonical_order()
     balance = noise.may_balance(misfit)
-    search = Search(misfit, balance=balance)
+    rows = data.sample(max(_SAMPLE_ROWS, _ROWS_FOR_AN_UNKNOWN * len(context.model.unknowns)))
+    sample = Misfit(context, rows, pull=misfit.pull, loss=misfit.loss)
+    if balance and misfit.pull is not None:
+        # A prior's weight is given beside the plain squared distance.
+        sample, balance = sample.replaced(weights=noise.plain_weights(sample)), False
+    search = Search(sample, balance=balance)
     best = search.run()
+    if len(rows) < len(data):
+        best = _on_all_rows(search, best, data)
+    for _ in range(_CALIBRATIONS if hasattr(context.loss, "calibrated") else int(balance)):
+        misfit = search.misfit
+        if balance:
+            misfit = misfit.replaced(weights=noise.final_weights(misfit, best))
+        search.misfit = misfit.recalibrated(best, None)
+        best = search.polish(search.misfit.rescored(best), len(data) <= _POOL_ROWS)
+    best = search.finish(best) if len(data) <= _POOL_ROWS else best
     misfit = search.misfit
-    if balance:
-        search.misfit = misfit = misfit.replaced(weights=noise.final_weights(misfit, best))
-    best = search.finish(search.improve(misfit.rescored(best)))
-    return Result(best.theta)
+    fixed = None if misfit.pull else with_fixed_scale(context, best.theta, misfit.sizes.scale)
+    notes = (*_notes(search, best), *([] if fixed is None else [FREE_SCALE]))
+    theta = best.theta if fixed is None else fixed
+    return Result(theta, _status(search, best), weights=misfit.weights, notes=notes)
+
+
+def _on_all_rows(search: Search, best: Score, data: Observations) -> Score:
+    """Carry a fit over from the search's sample to all the rows, which become the search's."""
+    sample, budget = search.misfit, search.budget
+    if len(data) > _POOL_ROWS:
+        search.move_to(sample.on(data.sample(_POOL_ROWS)))
+        best = search.finish(search.polish(search.misfit(best.theta)))
+    search.move_to(whole := sample.on(data))
+    best, rows = search.polish(whole(best.theta), len(data) <= _POOL_ROWS), sample.data
+    for _ in range(_MOST_ROUNDS):
+        if search.wavers or not noise.lacks_fit(whole, best):
+            break
+        losses = np.where(best.decisions.solved, best.losses * data.weights, np.inf)
+        rows = Observations.joined([rows, data[np.argsort(-losses, kind="stable")[:_WORST_ROWS]]])
+        again = Search(sample.on(rows), share=0.5)
+        found = again.finish(again.run(again.improve(again.solvable(best.theta))))
+        budget.best = best.theta
+        rival = descend(whole, whole(found.theta), tolerance=whole.negligible)
+        if not rival.beats(best, whole.negligible):
+            break
+        best = search.polish(rival, len(data) <= _POOL_ROWS)
+    return best
+
+
+def _status(search: Search, best: Score) -> str:
+    if search.misfit.is_zero(best) and search.misfit.pull is None:
+        return "optimal"
+    if search.unfinished:
+        return "unfinished"
+    return "approximate" if search.traits.jumps[search.free].any() else "local"
+
+
+def _notes(search: Search, best: Score) -> Iterator[str]:
+    misfit, names = search.misfit, np.array(search.context.model.unknowns.names)
+    yield f"The search ran {listed(search.methods)}, from {search.starts} start{'s' * (search.starts > 1)}."
+    if misfit.weights is not None:
+        yield noise.BALANCED
+    if search.wavers:
+        yield (
+            "The records are exact, but no one set of costs explains them all. The estimate is the "
+            "likeliest for costs that waver from row to row, and may not have the least loss."
+        )
+    elif noise.unexplained(misfit, best) > _UNEXPLAINED:
+        what = "costs" if search.traits.costs.all() else "values of the unknowns"
+        yield (
+            f"No {what} that were found explain these records: their own mean predicts them better. "
+            "Check the model, and do not rely on the estimate."
+        )
+    if (idle := search.without_effect(best)).any():
+        yield (
+            f"No prediction changes with {listed(names[idle])} near this estimate, so the data "
+            "never moved it to this value."
+        )
+    if search.unfinished:
+        yield "The budget ran out while the fit was still improving; raise it with --effort."

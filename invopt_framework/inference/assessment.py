@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from invopt_framework.base.arrays import Floats
+from invopt_framework.base.budget import OutOfTime
 from invopt_framework.base.errors import InvoptError
 from invopt_framework.estimation.objective import Misfit
 from invopt_framework.inference.critical_regions import CriticalRegions
@@ -18,14 +19,14 @@ from invopt_framework.model.observations import Observations
 from invopt_framework.planning.context import Context
 
 if TYPE_CHECKING:
-    from invopt_framework.api.estimate import Estimate
+    from invopt_framework.inference.fitted import Fitted
 
 _BUDGET = 4e6
 _MOST_PASSES = 2000
 _SAMPLE = 5000
 
 
-def identify(estimate: Estimate) -> dict[str, Identified]:
+def identify(estimate: Fitted) -> dict[str, Identified]:
     """Return what the rows of an estimate show of each unknown."""
     unknowns, why = estimate.model.unknowns, "a profile would take far longer than the fit"
     intervals: dict[int, Interval] = {}
@@ -34,6 +35,8 @@ def identify(estimate: Estimate) -> dict[str, Identified]:
     else:
         try:
             found = _intervals(*_least_squares(estimate, estimate.data), estimate.column_weights)
+        except OutOfTime:
+            found, why = {}, "the fit was stopped first"
         except InvoptError as error:
             found, why = {}, str(error)
         intervals = found or {}
@@ -44,7 +47,7 @@ def identify(estimate: Estimate) -> dict[str, Identified]:
     }
 
 
-def _least_squares(estimate: Estimate, data: Observations) -> tuple[Context, Observations, Floats]:
+def _least_squares(estimate: Fitted, data: Observations) -> tuple[Context, Observations, Floats]:
     """Return the rows that count, and a point at or near their least-squares fit."""
     context, theta = estimate.context, estimate.vector
     data = data if data.weights.all() else data[data.weights > 0]

@@ -43,7 +43,9 @@ class LeastSquares:
             best = misfit.score(best.decisions)
         if not misfit.is_zero(best):
             best = descend(misfit, best, steps=min(passes // 3, 20), tolerance=misfit.negligible)
-        fit = cls(misfit, best, 1.0, 0.0, misfit.context.budget.spent + passes * misfit.forward.cost)
+        fit = cls(
+            misfit, best, 1.0, 0.0, misfit.context.budget.spent + passes * misfit.forward.cost
+        )
         used = int(np.count_nonzero(fit.spectrum[0]))
         # Cells that fit exactly, such as an idle plant's zeros, do not count as draws of the noise.
         noisy = _noisy(misfit, best, seen)
@@ -63,7 +65,9 @@ class LeastSquares:
     @property
     def left(self) -> int:
         """The forward passes that may still be made."""
-        return math.floor((self.limit - self.misfit.context.budget.spent) / self.misfit.forward.cost)
+        return math.floor(
+            (self.limit - self.misfit.context.budget.spent) / self.misfit.forward.cost
+        )
 
     @property
     def unit(self) -> float:

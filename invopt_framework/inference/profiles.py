@@ -23,8 +23,7 @@ def standard_interval(fit: LeastSquares, j: int, check: bool) -> Interval | None
         # The check reaches past the interval, to see a flat stretch that lies just outside it.
         step = side * GUARD**0.5 * half * covariance[:, j] / covariance[j, j]
         step = (
-            region.project(theta + step, np.sqrt(covariance.diagonal()) + 1e-9 * fit.scale)
-            - theta
+            region.project(theta + step, np.sqrt(covariance.diagonal()) + 1e-9 * fit.scale) - theta
         )
         expected = float(step @ fit.hessian @ step) / 2 * fit.unit
         score = fit.misfit(theta + step)
@@ -112,9 +111,7 @@ def _walk(fit: LeastSquares, j: int, sign: int, room: float) -> _Side:
         score = _refitted(fit, inside, j, best.theta[j] + sign * there)
         rise = np.inf if score is None else fit.rise(score)
         side.points.append((there, rise))
-        allowed = max(
-            GUARD, side.flat_rise / fit.threshold + 1 if side.flat_rise < np.inf else 0
-        )
+        allowed = max(GUARD, side.flat_rise / fit.threshold + 1 if side.flat_rise < np.inf else 0)
         if score is not None and rise <= allowed * fit.threshold:
             long = there - here >= min(scale / 100, max(half, 1e-6 * scale))
             if long and fit.distance(score, inside) < _SAME:

@@ -14,7 +14,7 @@ from invopt_framework.base.errors import InputError
 from invopt_framework.model.observations import Observations
 
 if TYPE_CHECKING:
-    from invopt_framework.api.estimate import Estimate
+    from invopt_framework.inference.fitted import Fitted
 
 _CONFIDENCE = 0.975
 
@@ -80,7 +80,7 @@ def check_holdout(holdout: Any) -> None:
         )
 
 
-def validate(estimate: Estimate, seen: Observations, unseen: Observations) -> Validation:
+def validate(estimate: Fitted, seen: Observations, unseen: Observations) -> Validation:
     """Compare an estimate, the mean decision and a regression, all learned from `seen`."""
     unseen = unseen[informative(unseen)]
     mean, regression = _baselines(seen, unseen, len(estimate.model.signals))
@@ -99,7 +99,7 @@ def validate(estimate: Estimate, seen: Observations, unseen: Observations) -> Va
     return Validation(len(unseen), *errors, unsolved, verdict, statement)
 
 
-def worst_rows(estimate: Estimate, most: int = 5) -> tuple[WorstRow, ...]:
+def worst_rows(estimate: Fitted, most: int = 5) -> tuple[WorstRow, ...]:
     """Return the fitted rows with the largest losses, worst first, and none that fits exactly."""
     if estimate.data is None or estimate.losses is None:
         return ()

@@ -40,6 +40,18 @@ class Observations:
             *(np.concatenate([getattr(p, f.name) for p in parts]) for f in attrs.fields(cls))
         )
 
+    def in_canonical_order(self) -> Observations:
+        """Return the rows in an order that follows from their content alone."""
+        rng = np.random.default_rng(0)
+
+        def key(cells: Floats) -> Floats:
+            cells = np.nan_to_num(cells)
+            mix = rng.uniform(1, 2, cells.shape[1]) / (np.abs(cells).max(axis=0) + 1e-300)
+            mixed: Floats = np.einsum("ij,j->i", cells, mix)
+            return mixed
+
+        return self[np.lexsort((self.weights, key(self.values), key(self.features)))]
+
     def sample(self, most: int) -> Observations:
         """Return at most this many rows, in order, and the same ones every time."""
         if len(self) <= most:

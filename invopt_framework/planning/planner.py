@@ -306,7 +306,9 @@ def _verdict(component: Any, task: Task) -> Suits:
     """Return how well a component suits a task, or raise its reason for refusing."""
     if reason := missing(component):
         raise PlanningError(reason)
-    for lacking in sorted(set(getattr(component, "capabilities", ())) - task.model.map.capabilities):
+    for lacking in sorted(
+        set(getattr(component, "capabilities", ())) - task.model.map.capabilities
+    ):
         raise PlanningError(LACKING.get(lacking, f"there is no capability {lacking!r}"))
     verdict = component.suits(task) if hasattr(component, "suits") else Suits()
     if isinstance(verdict, Refusal):

@@ -83,7 +83,10 @@ class Barrier(Forward):
     def solve(self, theta: Floats) -> Decisions:
         program, count = self.program, len(self.data)
         numbers = program.numbers(self.data.features, theta)
-        batch, found = Batch.of(program, numbers), Decisions.blank(theta, count, program.n, program.m)
+        batch, found = (
+            Batch.of(program, numbers),
+            Decisions.blank(theta, count, program.n, program.m),
+        )
         if not (convex := is_convex(program, numbers)).all():
             found.outcome[~convex] = OUTCOMES.index("not convex")
             return found

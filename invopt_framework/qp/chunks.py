@@ -17,10 +17,10 @@ from invopt_framework.model.decisions import OUTCOMES, Decisions
 from invopt_framework.programs.convexity import curvature
 from invopt_framework.programs.program import Program, Solution
 from invopt_framework.programs.solver import Opened, Solver
-from invopt_framework.qp.batches import Batch
-from invopt_framework.qp.enumeration import enumerated, point_count
-from invopt_framework.qp.parametric import ParametricProgram
 from invopt_framework.qp import active_sets as sets
+from invopt_framework.qp.batches import Batch
+from invopt_framework.qp.enumeration import enumerated
+from invopt_framework.qp.parametric import ParametricProgram
 
 _CHUNK_CELLS = 1_000_000
 _CHUNK_ROWS = 2048
@@ -71,7 +71,7 @@ class Chunk:
     def solve(self, found: Decisions) -> None:
         """Fill in the decisions of all the rows."""
         program = self.program
-        few_points = len(program.integer) and self.solver.automatic and point_count(program)
+        few_points = len(program.integer) and self.solver.automatic and program.point_count
         if len(self.features) == 1 and program.n <= sets.DENSE_SIZE and not few_points:
             numbers = program.numbers(self.features[0], self.theta)
             if self.perturbation is not None:

@@ -22,7 +22,6 @@ from invopt_framework.qp.barrier import Barrier
 from invopt_framework.qp.batches import Batch
 from invopt_framework.qp.chunks import Chunk, chunks
 from invopt_framework.qp.conflicts import conflict, ray
-from invopt_framework.qp.enumeration import point_count
 from invopt_framework.qp.parametric import ParametricProgram
 from invopt_framework.qp.solvable import cut_off
 from invopt_framework.qp.units import Magnitudes, in_units
@@ -54,7 +53,7 @@ class QpForward(Forward):
     def cost(self) -> float:
         program, rows = self.program, len(self.data)
         size = program.n + program.m
-        if self.solver.automatic and (points := point_count(program)):
+        if self.solver.automatic and (points := program.point_count):
             return 400 + rows * points * (1 + program.m) * 0.005
         if len(program.integer):
             return rows * (1500.0 + 20 * size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Literal
 
 import attrs
@@ -10,6 +11,7 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats, Indices, Mask, Scatter, Sparse, sum_at
 from invopt_framework.model.expressions import Product, product_value
+from invopt_framework.programs.checks import INTEGRALITY
 from invopt_framework.programs.convexity import curvature
 from invopt_framework.programs.program import Program
 
@@ -186,6 +188,23 @@ class ParametricProgram:
         """Whether `Q` is a constant, definite matrix, so that the decision is always unique."""
         return not self.varies("hessian") and curvature(self.hessian) > 0
 
+    @property
+    def whole_bounds(self) -> tuple[Floats, Floats]:
+        """The constant parts of the variables' bounds, rounded inwards."""
+        lower, upper = self.base[self.sections.lower], self.base[self.sections.upper]
+        return np.ceil(lower[: self.n] - INTEGRALITY), np.floor(upper[: self.n] + INTEGRALITY)
+
+    @functools.cached_property
+    def point_count(self) -> int:
+        """The number of points of a pure-integer program, if few enough to try them all, or 0."""
+        at = self.sections
+        moving = any((self.terms.within(s).slot < self.n).any() for s in (at.lower, at.upper))
+        if len(self.integer) < self.n or moving or self.varies("hessian"):
+            return 0
+        lower, upper = self.whole_bounds
+        count = math.prod((upper - lower + 1).clip(0).tolist())
+        return int(count) if count * (1 + self.m) <= _ENUMERATED_CELLS else 0
+
     @functools.cached_property
     def _varying(self) -> frozenset[str]:
         parts = attrs.asdict(self.sections)
@@ -204,3 +223,5 @@ class ParametricProgram:
 
 _ONE = np.ones(1)
 _TYPICAL_ROWS = 64
+_ENUMERATED_CELLS = 200_000
+"""Up to this many points times rows of A, trying them all is faster than a call to a solver."""

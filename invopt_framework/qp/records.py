@@ -20,9 +20,7 @@ from invopt_framework.qp.forward import QpForward
 from invopt_framework.qp.units import with_program
 
 
-def feasible_decisions(
-    context: Context, forward: Forward, theta: Floats | None = None
-) -> Floats:
+def feasible_decisions(context: Context, forward: Forward, theta: Floats | None = None) -> Floats:
     """Return the feasible decision nearest to each record.
 
     The distance is Euclidean where a continuous decision is recorded whole. Otherwise it is the
@@ -47,9 +45,7 @@ def feasible_decisions(
     return x
 
 
-def recorded_decisions(
-    context: Context, forward: Forward, theta: Floats | None = None
-) -> Floats:
+def recorded_decisions(context: Context, forward: Forward, theta: Floats | None = None) -> Floats:
     """Return each record as it is, feasible or not, with only the hidden variables filled in."""
     x = context.model.observed.variables(forward.data.values)
     hidden = np.isnan(x)
@@ -70,9 +66,7 @@ def _is_feasible(forward: Forward, x: Floats, theta: Floats) -> Mask:
     return np.asarray(feasible)
 
 
-def _projected(
-    context: Context, data: Observations, x: Floats, theta: Floats
-) -> Floats:
+def _projected(context: Context, data: Observations, x: Floats, theta: Floats) -> Floats:
     """Project many rows at once, as the forward problems of the objective ‖x − record‖² / 2."""
 
     def projection() -> Model:

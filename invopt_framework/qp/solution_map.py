@@ -116,5 +116,7 @@ class QpMap(SolutionMap):
             *(sorted(map(str, p)) for p in program.derived),
         ]
         unknowns, terms = (*model.unknowns.names, None), program.terms
-        for slot, f, u, w in zip(terms.slot, terms.feature, terms.unknown, terms.weight, strict=True):
+        for slot, f, u, w in zip(
+            terms.slot, terms.feature, terms.unknown, terms.weight, strict=True
+        ):
             yield *places[slot], features[f], unknowns[u], w

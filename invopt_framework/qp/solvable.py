@@ -18,9 +18,7 @@ _ROWS_AT_ONCE = 5
 _MARGIN = 1e-7
 
 
-def cut_off(
-    forward: Forward, decisions: Decisions, region: Region, sizes: Floats
-) -> Region | None:
+def cut_off(forward: Forward, decisions: Decisions, region: Region, sizes: Floats) -> Region | None:
     """Return the region with a θ cut off at which some rows have no optimum.
 
     The θ at which a row is solvable form a convex set, so the plane through the nearest of them

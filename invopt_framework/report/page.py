@@ -21,19 +21,19 @@ from invopt_framework.report.plots import Panel, Sample, figure_of, online_panel
 if TYPE_CHECKING:
     import jinja2
 
-    from invopt_framework.api.estimate import Estimate
+    from invopt_framework.inference.fitted import Fitted
     from invopt_framework.inference.verdicts import Identified
 
 _PATH_STEPS = 60
 _MOST_PATHS = 2000
 
 
-def summary_html(estimate: Estimate) -> str:
+def summary_html(estimate: Fitted) -> str:
     """Return the estimates and the plan as a fragment, whose styles touch nothing around it."""
     return _templates().get_template("summary.html").render(_facts(estimate))
 
 
-def write_report(estimate: Estimate, path: str | os.PathLike[str]) -> None:
+def write_report(estimate: Fitted, path: str | os.PathLike[str]) -> None:
     """Write the plan, the estimates, their pictures and their validation as one page."""
     refuse_state(path)
     sample = Sample.of(estimate)
@@ -70,7 +70,7 @@ class _Line:
         return start, middle, end
 
 
-def _facts(estimate: Estimate) -> dict[str, Any]:
+def _facts(estimate: Fitted) -> dict[str, Any]:
     unknowns, found = estimate.model.unknowns, estimate.identification
     paths = [""] * len(unknowns)
     if estimate.trace is not None and len(unknowns) <= _MOST_PATHS:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from invopt_framework.api.estimate import Estimate
+    from invopt_framework.inference.fitted import Fitted
 
 Panel: TypeAlias = "Callable[[Axes], None]"
 
@@ -36,7 +36,7 @@ _MOST_NAMES = 30
 _MOST_STEPS = 400
 
 
-def plot_estimate(estimate: Estimate) -> Figure:
+def plot_estimate(estimate: Fitted) -> Figure:
     """Draw the estimates, how well they predict and, for an online run, how they got there."""
     sample = Sample.of(estimate)
     panels = [functools.partial(_estimates, estimate), *(sample.panels()[:3] if sample else ())]
@@ -51,7 +51,7 @@ def figure_of(panels: Sequence[Panel]) -> Figure:
     return figure
 
 
-def _estimates(estimate: Estimate, axes: Axes) -> None:
+def _estimates(estimate: Fitted, axes: Axes) -> None:
     names, values = list(estimate.theta), estimate.vector
     found = [estimate.identification[name] for name in names]
     ends = np.array([(one.low, one.high) for one in found], float)
@@ -89,7 +89,7 @@ class Sample:
     predicted: Floats
 
     @classmethod
-    def of(cls, estimate: Estimate) -> Sample | None:
+    def of(cls, estimate: Fitted) -> Sample | None:
         """Solve a fixed sample of an estimate's rows, if it has any to compare with."""
         if estimate.data is None:
             return None
@@ -162,7 +162,7 @@ class Sample:
         return [COLOURS[j if len(self.columns) <= len(COLOURS) else 0] for j in columns]
 
 
-def online_panels(estimate: Estimate) -> list[Panel]:
+def online_panels(estimate: Fitted) -> list[Panel]:
     """Return the pictures of an online run, or none for another fit."""
     if estimate.trace is None or not len(table := estimate.trace.table):
         return []

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import invopt_framework as invopt
+from invopt_framework.inference.trace import Step, Trace
 from invopt_framework.report.drawing import rendered, running_mean, thinned
-from invopt_framework.report.trace import Step, Trace
 from tests import families
 
 ODD_NAMES = ["<script>a()</script>", '"><img src=x>', r"$\oops{$", "_価格 & {{x}}\x1b"]

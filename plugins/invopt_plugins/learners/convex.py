@@ -32,7 +32,9 @@ class ConvexFit:
         count, data, solver = len(self.scale), self.forward.data, self.context.solver
         program = self.region.confine(self.context.single_level(self.forward).program)
         program = self._pulled(program.plus(_NOTHING, 1 / data.weights.mean()))
-        best = solver.solve(program, time_limit=solver.time_limit)
+        limit = min(solver.time_limit, self.context.budget.seconds_left)
+        best = solver.solve(program, time_limit=limit)
+        self.context.budget.spend(0.0)
         if best.x is None:
             raise invopt.SolveError(f"no estimate: the fit is {best.status} {best.message}")
         ends = [best.x, best.x]
@@ -92,6 +94,7 @@ class ConvexFit:
 
     def _rows(self, theta: Floats) -> tuple[float, Floats, Floats]:
         """Return the objective, and each row's share of the loss and of its gradient."""
+        self.context.budget.spend(self.forward.cost)
         values, gradients = self.context.loss.gradient(self.context, self.forward, theta)
         shares = self.forward.data.weights / self.forward.data.weights.sum()
         total = float(shares @ values) + (self.pull(theta) if self.pull else 0.0)
@@ -163,6 +166,7 @@ class ConvexFit:
                 region, radius = (region, radius / 2) if smaller is None else (smaller, radius)
             if value < least:
                 radius *= 2 if (np.abs(theta - best) > 0.99 * radius * self.scale).any() else 1
+                self.context.budget.best = theta
                 best, least, negligible = theta, value, _negligible(theta, value, values, gradients)
             if not len(sides):
                 raise invopt.SolveError("no estimate: the loss is infinite at the start")

@@ -28,10 +28,13 @@ class ExactBatch:
             context.fit(data, loss=context.loss).theta if has_residuals else context.region.start
         )
         forward = context.forward(data)
-        problem, scale = context.single_level(forward, local), invopt.Sizes.of(forward, context.region).scale
+        problem, scale = (
+            context.single_level(forward, local),
+            invopt.Sizes.of(forward, context.region).scale,
+        )
         if sized := OneSize.of(context, scale):
             problem = sized.exactly(problem, local)
-        limit = context.solver.time_limit
+        limit = min(context.solver.time_limit, max(context.budget.seconds_left, 0.0))
         solution = context.solver.solve(
             problem.program, problem.guess, DEFAULT_TIME_LIMIT if limit == math.inf else limit
         )

@@ -32,10 +32,11 @@ class Gradient:
         program, unknowns = task.model.program, task.model.unknowns
         if self.method == "multiplicative" and not np.isfinite(unknowns.lower).all():
             return invopt.Refusal("multiplicative steps need a lower bound on every unknown")
-        # Where decisions jump, `newton` has to search, which only a small LP can afford.
+        # Where decisions jump, `newton` has to search, which only a small model can afford.
         large = not program.quadratic and program.n + program.m > 64
+        slow = len(program.integer) and not program.point_count
         reason = "decisions jump with the costs, and a step needs only one forward solve"
-        return invopt.Suits(90 if large or len(program.integer) else 30, reason)
+        return invopt.Suits(90 if large or slow else 30, reason)
 
     def notes(self, context: invopt.Context) -> tuple[str, ...]:
         """Return what the user should know about the estimate."""

@@ -31,7 +31,9 @@ class Suboptimality:
     def gradient(
         self, context: invopt.Context, forward: invopt.Forward, theta: Floats
     ) -> tuple[Floats, Floats]:
-        return objective_gap(forward, invopt.feasible_decisions(context, forward), forward.solve(theta))
+        return objective_gap(
+            forward, invopt.feasible_decisions(context, forward), forward.solve(theta)
+        )
 
 
 @invopt.hookimpl

@@ -19,7 +19,9 @@ class ExactKkt:
     native: ClassVar[bool] = True
 
     def suits(self, task: invopt.Task) -> invopt.Suits | invopt.Refusal:
-        refusal = invopt.no_linear_kkt(task) if task.form == "terms" else invopt.not_continuous(task)
+        refusal = (
+            invopt.no_linear_kkt(task) if task.form == "terms" else invopt.not_continuous(task)
+        )
         return refusal or invopt.Suits(100, "exact, with no M to choose")
 
     def encode(self, context: invopt.Context, row: invopt.Observations) -> invopt.Encoding:

@@ -1,0 +1,194 @@
+"""Learner `newton`: online Gauss-Newton steps, and searches of the rows that it remembers.
+
+With J the Jacobian of a row's prediction and r its residual, each row moves the estimate by
+
+    argmin over d of  d'(H + H₀)d / 2 + ‖r + J d‖²,     and then   H ← forget · H + 2 J'J.
+
+H₀ is the noise variance over the variance of a uniform draw from the unknown's range. A slope
+cannot leave a flat region or cross a jump. So the learner also searches its memory, as the default
+fit does a table: now and then, and whenever rows fit worse than the noise explains.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal
+
+import attrs
+import numpy as np
+
+import invopt_framework as invopt
+from invopt_framework import Expansion, Misfit, Observations, Score, State
+from invopt_plugins.learners.newton.memory import CAPACITY, Memory
+from invopt_plugins.learners.warm_start import first_estimate
+
+_SHARE = 0.1
+"""Of the default fit's budget, for one search."""
+
+_SLACK, _ALARM = 1.5, 20.0
+"""A search is due once the rows' χ², less this much for each cell, has added up to that much."""
+
+_LONGEST_WAIT = 1024
+_UNIFORM = 12.0
+"""A uniform draw's range squared, over its variance."""
+
+
+@attrs.frozen
+class Newton:
+    """Online Gauss-Newton steps. `forget`, below 1, discounts each row by that factor per step."""
+
+    forget: float = attrs.field(default=1.0, validator=[invopt.positive, attrs.validators.le(1)])
+
+    needs: ClassVar[tuple[Literal["residuals"], ...]] = ("residuals",)
+
+    def suits(self, task: invopt.Task) -> invopt.Suits:
+        return invopt.Suits(80, "rows arrive one by one: second-order steps, with no rate to tune")
+
+    def notes(self, context: invopt.Context) -> tuple[str, ...]:
+        """Return what the user should know about the estimate."""
+        return (invopt.FREE_SCALE,) if context.model.traits.scale_is_free else ()
+
+    def start(self, context: invopt.Context, history: Observations | None) -> State:
+        state = {"theta": first_estimate(context, history), "t": 0, "next_search": 1}
+        if history is None:
+            return state
+        return self._searched(context, state | {"t": len(history)}, Memory.of(history), True)
+
+    def update(
+        self, context: invopt.Context, state: State, forward: invopt.Forward
+    ) -> invopt.Update:
+        rows = forward.data
+        if not rows.weights.any() or np.isnan(rows.values).all():
+            return invopt.Update(state)
+        state = {**state, "t": state["t"] + 1}
+        if "hessian" not in state:
+            return invopt.Update(self._searched(context, state, Memory.of(rows), True))
+        memory = Memory.read(state).with_rows(rows, self.forget)
+        state |= self._stepped(context, state, forward)
+        due = state["t"] >= state["next_search"]
+        alarmed = state["excess"] > _ALARM and state["t"] >= state["last_search"] + state["wait"]
+        if due or alarmed or len(memory.rows) >= CAPACITY:
+            return invopt.Update(self._searched(context, state, memory, due))
+        return invopt.Update(state | memory.written())
+
+    def migrated(self, context: invopt.Context, state: State) -> State:
+        """Bring up to date a state of format 1, whose Hessian counts the rows of its window too."""
+        if "hessian" not in state:
+            return state
+        theta, count = state["theta"], len(state["weights"])
+        weights = state["weights"] * self.forget ** np.arange(count)[::-1]
+        memory = Memory.of(
+            Observations(state["features"], state["values"], weights, np.arange(count))
+        )
+        misfit = _misfit(context, state, context.forward(memory.rows))
+        score = misfit(theta)
+        if state["t"] > count:
+            window = misfit.of_rows(score) * weights.sum()
+            curvatures, directions = np.linalg.eigh(state["hessian"] - window.hessian)
+            hessian = directions * curvatures.clip(0) @ directions.T
+            gradient = -hessian @ np.linalg.pinv(hessian, 1e-10) @ window.gradient
+            memory = attrs.evolve(memory, summary=Expansion(theta, hessian, gradient))
+        added = {"noise": _noise(misfit, score), "excess": 0.0, "wait": 1}
+        return {**state, **added, **attrs.asdict(misfit.sizes), **memory.written()}
+
+    def _stepped(
+        self, context: invopt.Context, state: State, forward: invopt.Forward
+    ) -> dict[str, Any]:
+        """Take the Gauss-Newton step, and add up the loss that it leaves unexplained."""
+        misfit, theta = _misfit(context, state, forward), state["theta"]
+        score = misfit(theta)
+        local = misfit.of_rows(score)
+        weight = forward.data.weights.sum()
+        hessian = self.forget * state["hessian"] + weight * local.hessian
+        if local.gradient.any():
+            with contextlib.suppress(invopt.SolveError):
+                metric = hessian + np.diag(state["prior"] + 1e-10 * hessian.diagonal())
+                theta = context.region.step(theta, metric, weight * local.gradient)
+        excess = state["excess"] + local(theta) / state["noise"] - _SLACK * misfit.cells
+        excess = 2 * _ALARM if score.failed else float(np.clip(excess, 0, 2 * _ALARM))
+        if not context.model.traits.monotone and theta is not state["theta"]:
+            theta = theta if misfit(theta).failed <= score.failed else state["theta"]
+        return {"theta": theta, "hessian": hessian, "excess": excess}
+
+    def _searched(
+        self, context: invopt.Context, state: State, memory: Memory, due: bool
+    ) -> dict[str, Any]:
+        """Fit the memory, from further starts too if a search is `due` or the fit is poor."""
+        t, total = state["t"], float(memory.rows.weights.sum())
+        misfit = _misfit(context, state, context.forward(memory.rows))
+        current, changes = misfit(state["theta"]), dict[str, Any]()
+        if memory.summary is None:
+            # The summary is in the units of the loss, which can change only until there is one.
+            misfit, changes = _calibrated(misfit, current)
+        prior = _UNIFORM * _noise(misfit, misfit.rescored(current)) / misfit.sizes.scale**2
+        summary = Expansion.ridge(misfit.sizes.centre, prior * ~context.model.traits.jumps)
+        if memory.summary is not None:
+            summary += memory.summary
+        misfit = misfit.replaced(summary=summary * (1 / total))
+        search, current = invopt.Search(misfit, _SHARE), misfit.rescored(current)
+        best = search.improve(search.solvable(state["theta"]))
+        if due or (state["excess"] > _ALARM and invopt.lacks_fit(misfit, best)):
+            best = search.run(best)
+        best = search.finish(best)
+        if (fixed := invopt.with_fixed_scale(context, best.theta, misfit.sizes.scale)) is not None:
+            best = misfit(fixed)
+        hessian, noise = total * misfit.of_rows(best).hessian, _noise(misfit, best)
+        if memory.summary is not None:
+            hessian += memory.summary.hessian
+        if len(memory.rows) >= CAPACITY:
+            memory = memory.thinned(misfit, best, np.random.default_rng(t))
+        # Where searches gain nothing, the rows are only wild, and alarms are heeded less often.
+        in_vain = state.get("excess", 0) > _ALARM and not search.differs(best, current)
+        return {
+            **state,
+            **changes,
+            **attrs.asdict(misfit.sizes),
+            **memory.written(),
+            "theta": best.theta,
+            "hessian": hessian,
+            "prior": 2 * _UNIFORM * noise / misfit.sizes.scale**2,
+            "noise": noise,
+            "excess": 0.0,
+            "wait": min(2 * state["wait"], _LONGEST_WAIT) if in_vain else 1,
+            "last_search": t,
+            "next_search": 2 * t if due else state["next_search"],
+        }
+
+
+def _misfit(context: invopt.Context, state: State, forward: invopt.Forward) -> Misfit:
+    loss = context.loss
+    if hasattr(loss, "calibrated") and "residuals" in state:
+        loss = loss.calibrated(state["residuals"])
+    misfit = Misfit(context, forward, state.get("columns"), loss=loss)
+    if "scale" in state:
+        misfit.sizes = invopt.Sizes(state["centre"], state["scale"])
+    return misfit
+
+
+def _calibrated(misfit: Misfit, score: Score) -> tuple[Misfit, dict[str, Any]]:
+    """Measure the unknowns, the columns and the noise afresh. Also return what to remember."""
+    changes: dict[str, Any] = {}
+    misfit = misfit.replaced(sizes=invopt.Sizes.of(misfit.forward, misfit.context.region))
+    if invopt.may_balance(misfit):
+        weights = invopt.final_weights(misfit, score)
+        changes["columns"] = np.ones(score.residuals.shape[1]) if weights is None else weights
+    misfit = misfit.recalibrated(score, changes.get("columns"))
+    if hasattr(misfit.loss, "calibrated"):
+        changes["residuals"] = misfit.observed_residuals(score)[-CAPACITY:]
+    return misfit, changes
+
+
+def _noise(misfit: Misfit, score: Score) -> float:
+    """Return the loss for each cell. While cells are few, a guess from their size fills in."""
+    rows, spare = len(misfit.data), max(misfit.cells - len(score.theta), 0)
+    squares = np.nan_to_num(misfit.data.values) ** 2
+    size = float(np.mean(squares * (1.0 if misfit.weights is None else misfit.weights))) or 1.0
+    fitted = float(misfit.shares @ score.losses) * rows if spare else 0.0
+    guess = min(0.1 * size / rows**2, size) if spare < CAPACITY / 2 else 0.0
+    return min((fitted + guess) / (spare + 1), size) + 1e-14 * misfit.size
+
+
+@invopt.hookimpl
+def invopt_learners() -> Iterator[invopt.Component]:
+    yield invopt.Component("newton", Newton)

@@ -1,0 +1,103 @@
+"""What a stream remembers of its rows, in bounded space: the telling ones, and a summary.
+
+A row is telling if it is one of few whose prediction changes under some move of the unknowns.
+Such a row proves a bound that no slope shows. The other rows are folded into a quadratic.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+import invopt_framework as invopt
+from invopt_framework import Expansion, Floats, Observations
+
+CAPACITY = 192
+"""At this many rows, the less telling half is summarised."""
+
+_PROBES, _PROBE_WORK = (4, 32), 3e5
+_REACHES = (0.5, 0.003)
+"""The range of a probe's step, in scales."""
+
+_FADING = 0.9
+"""What is left of a row's importance after each thinning, unless probes renew it."""
+
+
+@attrs.frozen(eq=False)
+class Memory:
+    """The `rows` that are held, the `importance` of each, and the others' total loss."""
+
+    rows: Observations
+    importance: Floats
+    summary: Expansion | None = None
+
+    @classmethod
+    def of(cls, rows: Observations) -> Memory:
+        """Start with some rows."""
+        return cls(rows, np.zeros(len(rows)))
+
+    @classmethod
+    def read(cls, state: invopt.State) -> Memory:
+        """Return the memory that a state holds."""
+        weights, summary = state["weights"], None
+        if "summary_centre" in state:
+            summary = Expansion(*(state[f"summary_{k}"] for k in ("centre", "hessian", "gradient")))
+        rows = Observations(state["features"], state["values"], weights, np.arange(len(weights)))
+        return cls(rows, state["importance"], summary)
+
+    def written(self) -> dict[str, Any]:
+        """Return the memory as the keys of a state."""
+        keys = {name: getattr(self.rows, name) for name in ("features", "values", "weights")}
+        for name in () if self.summary is None else ("centre", "hessian", "gradient"):
+            keys[f"summary_{name}"] = getattr(self.summary, name)
+        return keys | {"importance": self.importance}
+
+    def with_rows(self, new: Observations, forget: float) -> Memory:
+        """Add rows, after discounting all that came before."""
+        rows, importance, summary = self.rows, self.importance, self.summary
+        if forget < 1:
+            rows = attrs.evolve(rows, weights=np.maximum(rows.weights * forget, 1e-100))
+            summary = summary and summary * forget
+        importance = np.concatenate((importance, np.zeros(len(new))))
+        return Memory(Observations.joined([rows, new]), importance, summary)
+
+    def thinned(
+        self, misfit: invopt.Misfit, best: invopt.Score, rng: np.random.Generator
+    ) -> Memory:
+        """Keep the most telling rows, and fold the others into the summary at the best fit."""
+        importance = _FADING * self.importance + _sensitivities(misfit, best, rng)
+        order = np.argsort(-importance * self.rows.weights, kind="stable")
+        kept, folded = np.sort(order[: CAPACITY // 2]), np.sort(order[CAPACITY // 2 :])
+        rest = misfit.on(self.rows[folded])
+        summary = rest.of_rows(rest(best.theta)) * rest.data.weights.sum()
+        if self.summary is not None:
+            summary += self.summary
+        return Memory(self.rows[kept], importance[kept], attrs.evolve(summary, value=0.0))
+
+
+def _sensitivities(misfit: invopt.Misfit, best: invopt.Score, rng: np.random.Generator) -> Floats:
+    """Add up each row's share of the change in the predictions, over random moves of the unknowns.
+
+    A row's share of the loss counts as one more move, so that a row which is not yet fitted stays.
+    """
+    region, scale = misfit.context.region, misfit.sizes.scale
+    # An unknown that moves many rows needs no single one of them.
+    rare = np.flatnonzero((region.lower < region.upper) & ~misfit.often_acting(best))
+    total = _shares(best.losses)
+    count = int(np.clip(_PROBE_WORK / misfit.forward.cost, *_PROBES)) if len(rare) else 0
+    for probe in range(count):
+        step, moved = np.zeros(len(scale)), rare if probe % 2 else rng.choice(rare, 1)
+        step[moved] = rng.normal(size=len(moved)) * scale[moved]
+        step *= _REACHES[0] * (_REACHES[1] / _REACHES[0]) ** rng.random()
+        score = misfit(region.project(best.theta + step, scale))
+        change = misfit.penalty(score.residuals - best.residuals)[0]
+        total += _shares(change * (change > 1e-12 * misfit.size))
+        total += _shares(1.0 * (best.decisions.solved & ~score.decisions.solved))
+    return total
+
+
+def _shares(amounts: Floats) -> Floats:
+    shares: Floats = amounts / (amounts.sum() or 1.0)
+    return shares
