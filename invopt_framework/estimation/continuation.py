@@ -13,12 +13,13 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats
 from invopt_framework.estimation.domain import made_solvable
+from invopt_framework.estimation.noise import search_weights
 from invopt_framework.estimation.objective import Misfit
 from invopt_framework.estimation.prior import Expansion
 from invopt_framework.estimation.trust_region import minimise
 from invopt_framework.model.maps import Smoothable
 
-MUS = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 2e-4, 4e-5)
+MUS = (1e-1, 3e-2, 1e-2, 3e-3, 6e-4, 1e-4, 2e-5, 3e-6)
 
 _STEPS = 8
 _TOLERANCE = 2e-3
@@ -28,17 +29,21 @@ _PRIOR_WEIGHT = 0.3
 """The fall in log-likelihood, twice over, for an unknown that is one scale from its centre."""
 
 
-def follow_path(misfit: Misfit, theta: Floats, mus: tuple[float, ...], lean: float) -> Floats:
+def follow_path(misfit: Misfit, theta: Floats, mus: tuple[float, ...], lean: float, balance: bool=False) -> Floats:
     """Return the fit on the central path at the last of the `mus`, starting from θ."""
     context, sizes, model = misfit.context, misfit.sizes, misfit.context.model
     width = len(model.variables) + len(model.map.constraints)
     rows = context.forward(misfit.data.sample(max(_MOST_CELLS // width, _FEWEST_ROWS)))
     path: Any = cast(Smoothable, rows).central_path(theta, sizes.scale)
-    path.mu, path.lean = mus[0], lean
+    path.mu = mus[0]
     theta, region = made_solvable(context, context.region, path, theta, sizes.scale)
     smoothed = misfit.on(path)
-    for path.mu in mus:
+    for mu in mus:
+        path.mu, path.lean = mu, lean * mu**0.5
         score = smoothed(theta)
+        if balance:
+            smoothed = smoothed.replaced(weights=search_weights(smoothed, score))
+            score = smoothed.rescored(score)
         # A weak prior keeps an unknown from running off to where it has no effect at all.
         weight = _PRIOR_WEIGHT * smoothed.variance(score) / len(rows.data)
         prior = Expansion.ridge(sizes.centre, weight / np.maximum(sizes.scale, np.abs(theta)) ** 2)

@@ -31,8 +31,10 @@ def search_weights(misfit: Misfit, score: Score | None = None) -> Floats:
     spreads = misfit.spreads + 1e-2 * _mean(misfit.data.values**2, ~np.isnan(misfit.data.values))
     if score is None or misfit.is_zero(score):
         return 1 / spreads
-    shares = _variances(misfit, score) / spreads
-    weights: Floats = 1 / (spreads * (shares + _SHRINKAGE * np.median(shares[shares > 0])))
+    variances = _variances(misfit, score)
+    # An idle column is all noise, so its share of the spread is no measure for a busy one.
+    typical = np.minimum(spreads * np.mean(variances / spreads), variances.mean())
+    weights: Floats = 1 / (variances + _SHRINKAGE * typical)
     return weights
 
 

@@ -37,7 +37,7 @@ _SAME_FIT = 2.0
 """Fits whose χ² differ by less are the same."""
 
 _MOST_ROUNDS = 6
-_LEAN = 20.0
+_LEAN = 30.0
 _WIDEST = 1e3
 OFF: set[str] = set()
 
@@ -171,14 +171,15 @@ class Search:
 
     def _starts(self) -> Iterator[Start]:
         sizes, region = self.misfit.sizes, self.context.region
-        yield Start(sizes.centre)
+        lean = _LEAN * ('lean' not in OFF)
+        yield Start(sizes.centre, MUS[3:], lean)
+        yield Start(sizes.centre, MUS)
         width = np.clip((region.upper - region.lower) / sizes.scale, 1.0, _WIDEST)
-        for count in range(1, int(_MOST_STARTS * max(self.budget.effort, 1))):
+        for count in range(2, int(_MOST_STARTS * max(self.budget.effort, 1))):
             # Generous bounds may mean what they say, so some starts reach further out.
             reach = sizes.scale * width ** (self.rng.random() ** 3)
             theta = sizes.centre + reach * self.rng.uniform(-0.5, 0.5, len(reach))
-            lean = _LEAN * (count % 2) * ("lean" not in OFF)
-            yield Start(region.project(theta, sizes.scale), MUS[count % 3 :], lean)
+            yield Start(region.project(theta, sizes.scale), MUS[count % 3 :], lean * (count % 2 == 0))
 
     def _from(self, start: Start) -> Score:
         theta = start.theta
@@ -186,7 +187,9 @@ class Search:
             self.budget.best = theta
         if "smoothable" in self.capabilities and "path" not in OFF:
             self.methods["barrier continuation"] = None
-            theta = follow_path(self.misfit, theta, start.mus, start.lean)
+            before = self.budget.spent
+            theta = follow_path(self.misfit, theta, start.mus, start.lean, self.balance)
+            self.limit += (self.budget.spent - before) * (self.starts == 1)
         if self.starts == 1:
             self.budget.best = theta
         return self.improve(self.solvable(theta), tolerance=1e-5)

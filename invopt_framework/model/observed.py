@@ -85,14 +85,18 @@ class Observed:
 
     def variables(self, values: Floats) -> Floats:
         """Return the variables that a column records alone, and NaN for the others."""
-        if self.plain:
-            return values.copy()
-        primal = self.primal
-        alone = np.bincount(primal.rows, minlength=primal.shape[0])[primal.rows] == 1
-        x = np.full((len(values), primal.shape[1]), np.nan)
-        recorded = (values - self.offset)[:, primal.rows[alone]]
-        x[:, primal.columns[alone]] = recorded / primal.values[alone]
-        return x
+        return values.copy() if self.plain else self._alone(self.primal, values)
+
+    def multipliers(self, values: Floats) -> Floats:
+        """Return the rows' multipliers that a column records, and NaN for the others."""
+        return self._alone(self.dual, values)
+
+    def _alone(self, matrix: Sparse, values: Floats) -> Floats:
+        alone = np.bincount(matrix.rows, minlength=matrix.shape[0])[matrix.rows] == 1
+        found = np.full((len(values), matrix.shape[1]), np.nan)
+        recorded = (values - self.offset)[:, matrix.rows[alone]]
+        found[:, matrix.columns[alone]] = recorded / matrix.values[alone]
+        return found
 
     def change(self, x: Floats, y: Floats) -> Floats:
         """Apply the linear part along the second axis, to steps or derivatives of x and y."""

@@ -6,8 +6,9 @@ With each inequality written `g'x >= h`, the equalities `Ex = e`, and the record
 
 by Newton's method, for all rows at once and from their last solutions. The units make a typical
 decision and cost 1. The softness δ gives a row an answer even where it is infeasible or unbounded.
-Equalities stay hard, since a soft balance lets flow leak through a network. Integrality is
-relaxed. The last Newton matrix gives the Jacobians. See Nocedal and Wright, chapters 14 and 16.
+Equalities stay hard, since a soft balance lets flow leak through a network. The lean ε breaks ties
+towards the record; a row with a recorded dual likewise gains ε(y − r) in its activity. Integrality
+is relaxed. The last Newton matrix gives the Jacobians. See Nocedal and Wright, chapters 14 and 16.
 """
 
 from __future__ import annotations
@@ -54,7 +55,7 @@ class _Iterate:
 
 
 class Barrier(Forward):
-    """The points at `mu` on the rows' central paths. `lean` is ε over μ."""
+    """The points at `mu` on the rows' central paths. `lean` is ε."""
 
     def __init__(self, model: Model, data: Observations, solver: Solver) -> None:
         super().__init__(model, data, solver)
@@ -68,7 +69,8 @@ class Barrier(Forward):
         self.sign, each = 1.0 - 2.0 * self.upper_side, np.arange(len(self.place))
         self.signed = Sparse((size, len(each)), self.place, each, self.sign).operator
         self.summed = abs(self.signed)
-        records = model.observed.variables(data.values)
+        observed = model.observed
+        records = np.hstack((observed.variables(data.values), observed.multipliers(data.values)))
         self.recorded, self.records = ~np.isnan(records), np.nan_to_num(records)
         self.systems = NewtonSystems(program, len(data))
         self._start: _Iterate | None = None
@@ -128,7 +130,7 @@ class Barrier(Forward):
 
     def _cold(self, batch: Batch, bounds: Floats) -> _Iterate:
         n = batch.n
-        x = np.clip(self.records, batch.lower[:, :n], batch.upper[:, :n])
+        x = np.clip(self.records[:, :n], batch.lower[:, :n], batch.upper[:, :n])
         slacks = np.abs(batch.activity(x)[:, self.place] - bounds) + 1.0
         return _Iterate(x, np.zeros(batch.lower.shape), slacks, 1 / slacks)
 
@@ -137,13 +139,15 @@ class Barrier(Forward):
 
     def _step(self, batch: Batch, bounds: Floats, at: _Iterate) -> tuple[_Iterate, Floats, Mask]:
         """Take a Newton step. Also return each side's stiffness, and which rows are now solved."""
-        n, softness, pull = batch.n, _SOFTNESS * self.mu, self.lean * self.mu * self.recorded
+        n, softness, pull = batch.n, _SOFTNESS * self.mu, self.lean * self.recorded
         x, slacks, multipliers = at.x, at.slacks, at.multipliers
         products = slacks * multipliers
         mean = products.sum(axis=1, keepdims=True) / max(products.shape[1], 1)
         target = np.maximum(_REDUCTION * mean, self.mu)
         activity, duals = batch.activity(x), self._duals(at)
-        gradient = batch.hessian.times(x) + batch.cost + softness * x + pull * (x - self.records)
+        away = pull * (np.hstack((x, duals[:, n:])) - self.records)
+        activity[:, n:] += away[:, n:]
+        gradient = batch.hessian.times(x) + batch.cost + softness * x + away[:, :n]
         gradient -= duals[:, :n] + batch.matrix.T.times(duals[:, n:])
         unmet = self.sign * (activity[:, self.place] - bounds) + softness * multipliers - slacks
 
@@ -151,16 +155,18 @@ class Barrier(Forward):
         give = slacks + softness * multipliers
         stiffness, excess = multipliers / give, (products - target + multipliers * unmet) / give
         diagonal, right = each_times(self.summed, stiffness), -each_times(self.signed, excess)
-        diagonal[:, :n] += softness + pull
+        diagonal[:, :n] += softness
         right[:, :n] -= gradient
         diagonal[:, n:] = 1 / (diagonal[:, n:] + 1e-20)
         right[:, n:] *= diagonal[:, n:]
         diagonal[:, self.equal] = 0.0
         right[:, self.equal] = (batch.lower - activity)[:, self.equal]
-        self.systems.factor(batch, diagonal)
+        self.systems.factor(batch, diagonal + pull)
         step = self.systems.solve(right[:, :, None])[:, :, 0]
 
-        moved = self.sign * batch.activity(step[:, :n])[:, self.place]
+        moved = batch.activity(step[:, :n])
+        moved[:, n:] -= (pull * step)[:, n:]
+        moved = self.sign * moved[:, self.place]
         multiplier_step = -excess - stiffness * moved
         slack_step = unmet + moved + softness * multiplier_step
         shrink = np.minimum(slack_step / slacks, multiplier_step / multipliers)
