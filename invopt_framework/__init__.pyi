@@ -117,7 +117,7 @@ from .qp.sensitivity import objective_parts as objective_parts
 from .qp.sensitivity import stationarity_derivative as stationarity_derivative
 from .qp.statement import Problem as Problem
 from .qp.units import with_program as with_program
-from .report.trace import Step as Step
+from .inference.trace import Step as Step
 from .theory.regret import TheoryConstants as TheoryConstants
 from .theory.regret import check_assumption as check_assumption
 from .theory.regret import regret as regret

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from invopt_framework.base.arrays import Floats, Indices, Mask
-from invopt_framework.qp.active_sets import ActiveSets
+from invopt_framework.programs.program import ActiveSets
 
 OUTCOMES = ("optimal", "infeasible", "unbounded", "time-limit", "failed", "not convex", "undefined")
 

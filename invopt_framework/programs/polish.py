@@ -16,8 +16,7 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats, Mask, Sparse
 from invopt_framework.programs.checks import fault
-from invopt_framework.programs.program import Program, Solution
-from invopt_framework.qp.active_sets import ActiveSets
+from invopt_framework.programs.program import ActiveSets, Program, Solution
 
 _EXACT = 1e-11
 _NEAR = 1e-6

@@ -7,11 +7,15 @@ from typing import Literal, TypeAlias
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from invopt_framework.base.arrays import NO_INDICES, Floats, Indices, Sparse
 
 Feature: TypeAlias = Literal["quadratic", "integer", "pairs"]
 Status: TypeAlias = Literal["optimal", "infeasible", "unbounded", "time-limit", "failed"]
+
+ActiveSets: TypeAlias = NDArray[np.int8]
+"""In stacked order: 1 where a lower bound holds, -1 where an upper bound does, and 0 elsewhere."""
 
 NO_PAIRS: Indices = np.zeros((0, 2), np.intp)
 

@@ -11,16 +11,11 @@ The same system with other right-hand sides gives their derivatives.
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 import numpy as np
-from numpy.typing import NDArray
 
 from invopt_framework.base.arrays import Floats, Mask, Sparse, largest
-from invopt_framework.programs.program import Program
+from invopt_framework.programs.program import ActiveSets, Program
 from invopt_framework.qp.batches import Batch
-
-ActiveSets: TypeAlias = NDArray[np.int8]
 
 DENSE_SIZE = 64
 """Up to this many variables and rows, systems are solved densely and all at once."""

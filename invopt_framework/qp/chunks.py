@@ -53,7 +53,7 @@ def is_convex(program: ParametricProgram, numbers: Floats) -> Mask:
 
 @attrs.define(eq=False)
 class Chunk:
-    """Rows of features at one θ, with each row's `perturbation` of the costs and its `last` active set.
+    """Rows of features at one θ, each with a `perturbation` of its costs and `last` active set.
 
     `starts` holds, by row, what a backend needs to start warm; None keeps none.
     """

@@ -24,7 +24,8 @@ def enumerated(program: ParametricProgram, batch: Batch) -> tuple[Floats, Mask]:
         activity = part.matrix.dense @ points.T
         margin = EXACT * part.matrix.row_sizes * max(np.abs(points).max(), 1)
         lower, upper = part.lower[:, n:] - margin, part.upper[:, n:] + margin
-        inside = ((activity >= lower[..., None]) & (activity <= upper[..., None])).all(axis=1)
+        holds = (activity >= lower[..., None]) & (activity <= upper[..., None])
+        inside = np.asarray(holds.all(axis=1))
         values = np.where(inside, part.cost @ points.T + curvatures, np.inf)
         x[rows], feasible[rows] = points[values.argmin(axis=1)], inside.any(axis=1)
     return x * feasible[:, None], feasible

@@ -15,7 +15,7 @@ BUSY = "import os, time; open(f'{os.getpid()}.pid', 'w').close(); "
 SCRIPT = """
 import threading
 from invopt_framework.api.parallel import spread
-from invopt_plugins.backends.worker import in_worker
+from invopt_plugins.backends.pyomo.worker import in_worker
 LOCKED, ASLEEP = {busy!r} + "sum(range(10**12))", {busy!r} + "time.sleep(600)"
 {call}
 """

@@ -31,6 +31,7 @@ class AugmentedSuboptimality:
     def gradient(
         self, context: invopt.Context, forward: invopt.Forward, theta: Floats
     ) -> tuple[Floats, Floats]:
+        assert isinstance(forward, invopt.QpForward)
         target = invopt.feasible_decisions(context, forward)
         worst = np.full(len(target), -np.inf)
         gradients = np.zeros((len(target), len(theta)))

@@ -57,7 +57,8 @@ class FenchelYoung:
 
     def _solved(
         self, context: invopt.Context, forward: invopt.Forward, theta: Floats
-    ) -> tuple[Floats, float, invopt.Forward, invopt.Decisions]:
+    ) -> tuple[Floats, float, invopt.QpForward, invopt.Decisions]:
+        assert isinstance(forward, invopt.QpForward)
         if "fenchel-young" not in forward.kept:
             target = invopt.recorded_decisions(context, forward)
             amount = self._amount(context, forward, target)

@@ -25,7 +25,8 @@ class ExactKkt:
         return refusal or invopt.Suits(100, "exact, with no M to choose")
 
     def encode(self, context: invopt.Context, row: invopt.Observations) -> invopt.Encoding:
-        return context.kkt.at(row.features[0]).encoding
+        conditions: invopt.Conditions = context.kkt.at(row.features[0])
+        return conditions.encoding
 
 
 @invopt.hookimpl

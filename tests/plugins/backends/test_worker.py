@@ -1,6 +1,6 @@
 import os
 
-from invopt_plugins.backends.worker import in_worker
+from invopt_plugins.backends.pyomo.worker import in_worker
 
 
 def test_the_worker_is_kept_is_silent_and_is_replaced_after_a_crash(capfd):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import invopt_framework as invopt
+from invopt_framework.qp.units import in_units
 from tests import families
 
 FAULTS = families.CASES / "faults"
@@ -81,7 +82,7 @@ def test_an_update_is_the_same_in_any_units(seed, reformulation):
     (row,), names = families.rows_of(family.data(1)), family.model.variables
     program = family.model.program
     units = 10 ** np.random.default_rng(seed).uniform(-6, 6, program.n + program.m)
-    scaled = family.model.in_units(units, 1e-5)
+    scaled = in_units(family.model, units, 1e-5)
     assert scaled.observed.columns == names
     choices = {"learner": "implicit", "reformulation": reformulation, "rate": 5}
     plain, other = (invopt.Stream(model, **choices).update(row) for model in (family.model, scaled))

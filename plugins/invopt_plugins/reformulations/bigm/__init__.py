@@ -34,11 +34,9 @@ class BigM:
         return invopt.no_linear_kkt(task) or invopt.Suits()
 
     def encode(self, context: invopt.Context, row: invopt.Observations) -> invopt.Encoding:
-        conditions = context.kkt.at(row.features[0])
-        encoding, (equilibrated, units) = (
-            conditions.encoding,
-            _equilibrated(context, row, conditions),
-        )
+        conditions: invopt.Conditions = context.kkt.at(row.features[0])
+        encoding = conditions.encoding
+        equilibrated, units = _equilibrated(context, row, conditions)
         from_bounds = encoding.switches < context.model.program.n
         m1, m2 = (option or self.m or np.nan for option in (self.m1, self.m2))
         given = np.where(from_bounds, m1, m2)[:, None] / units
@@ -82,7 +80,7 @@ def _equilibrated(
 
     Also return what one unit of each pair's members is in the user's own.
     """
-    forward, start = context.forward(row), context.region.start
+    forward, start = invopt.QpForward(context.model, row, context.solver), context.region.start
     twin, _, scaling = forward.equilibrated(forward.solve(start))
     if scaling is None:
         return conditions.encoding, conditions.units

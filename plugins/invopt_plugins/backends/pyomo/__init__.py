@@ -92,7 +92,7 @@ class PyomoSession(CheckedSession):
         if solvers.is_quick(program):
             return _solve(*task)
         # Pyomo has no way to stop a solver, so a long solve goes to a process that can be killed.
-        from invopt_plugins.backends.worker import in_worker
+        from invopt_plugins.backends.pyomo.worker import in_worker
 
         return in_worker(_solve, *task) or Solution("failed", message="the solver crashed")
 

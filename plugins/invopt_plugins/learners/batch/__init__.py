@@ -10,7 +10,7 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats
-from invopt_plugins.learners.convex import ConvexFit
+from invopt_plugins.learners.batch.convex import ConvexFit
 from invopt_plugins.learners.normalising import ONE_SIZE, OneSize
 
 _SEARCHED_ROWS = 2000
