@@ -12,7 +12,6 @@ from .base.arrays import Floats as Floats
 from .base.arrays import Indices as Indices
 from .base.arrays import Mask as Mask
 from .base.arrays import Sparse as Sparse
-from .base.budget import Budget as Budget
 from .base.errors import InputError as InputError
 from .base.errors import InvoptError as InvoptError
 from .base.errors import PlanningError as PlanningError
@@ -34,11 +33,11 @@ from .estimation.prior import Pull as Pull
 from .estimation.search import Search as Search
 from .estimation.table import minimise_misfit as minimise_misfit
 from .estimation.trust_region import descend as descend
-from .estimation.trust_region import minimise as minimise
 from .files.estimates import load_theta as load_theta
 from .files.model_file import load_model as load_model
 from .files.model_file import make_model as make_model
 from .files.text import decoded as decoded
+from .inference.trace import Step as Step
 from .inference.validation import Validation as Validation
 from .inference.verdicts import Identified as Identified
 from .model.decisions import Decisions as Decisions
@@ -117,7 +116,6 @@ from .qp.sensitivity import objective_parts as objective_parts
 from .qp.sensitivity import stationarity_derivative as stationarity_derivative
 from .qp.statement import Problem as Problem
 from .qp.units import with_program as with_program
-from .inference.trace import Step as Step
 from .theory.regret import TheoryConstants as TheoryConstants
 from .theory.regret import check_assumption as check_assumption
 from .theory.regret import regret as regret

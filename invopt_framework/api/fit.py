@@ -11,7 +11,7 @@ import numpy as np
 
 from invopt_framework.api.estimate import Estimate
 from invopt_framework.api.journal import Journal, journal
-from invopt_framework.api.options import Recipe, checked
+from invopt_framework.api.options import Settings, checked
 from invopt_framework.api.trace_file import TraceFile
 from invopt_framework.base.budget import OutOfTime
 from invopt_framework.base.errors import InputError, SolveError, listed
@@ -62,34 +62,34 @@ def fit(
     table gives its best estimate so far, with the status `time-limit` or `interrupted`.
     """
     wanted = {"learner": learner, "loss": loss, "reformulation": reformulation, "backend": backend}
-    recipe = Recipe(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
-    recipe = attrs.evolve(recipe, effort=effort, max_time=max_time, keeps_best=True)
+    settings = Settings(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
+    settings = attrs.evolve(settings, effort=effort, max_time=max_time, keeps_best=True)
     return fit_table(
-        model, read_observations(checked(model), data), recipe, progress, state, append
+        model, read_observations(checked(model), data), settings, progress, state, append
     )
 
 
 def fit_table(
     model: Model,
     table: Observations,
-    recipe: Recipe,
+    settings: Settings,
     progress: Counter = None,
     state: str | os.PathLike[str] | None = None,
     append: bool = False,
     trace_file: TraceFile | None = None,
 ) -> Estimate:
     """Learn from rows that are already read."""
-    rows, held_out = split(table, recipe.holdout)
+    rows, held_out = split(table, settings.holdout)
     _check_informative(rows)
     used = weighted(rows)
-    recipe = attrs.evolve(recipe, table=used)
-    context = None if state is not None or append else recipe.context(model, len(used))
+    settings = attrs.evolve(settings, table=used)
+    context = None if state is not None or append else settings.context(model, len(used))
     if context and context.plan.task.rows and hasattr(context.plan.learner.component, "fit"):
         context.budget.progress = progress
-        estimate = scored(_all_at_once(context, used, recipe.keeps_best), used)
+        estimate = scored(_all_at_once(context, used, settings.keeps_best), used)
         return attrs.evolve(estimate, observations=len(rows), held_out=held_out)
     trace = Trace(model.unknowns.names)
-    with journal(model, recipe, state, append, context) as run:
+    with journal(model, settings, state, append, context) as run:
         for step in run.steps((rows[i : i + 1] for i in range(len(rows))), trace_file):
             trace.add(step)
             if progress is not None:

@@ -11,7 +11,7 @@ import attrs
 
 from invopt_framework.api.estimate import FORMAT, Estimate
 from invopt_framework.api.fit import Counter, fit_table
-from invopt_framework.api.options import Recipe, checked
+from invopt_framework.api.options import Settings, checked
 from invopt_framework.api.parallel import spread
 from invopt_framework.base.errors import InvoptError, SolveError
 from invopt_framework.files import tables
@@ -94,30 +94,30 @@ def fit_groups(
     `max_time` is for each group.
     """
     wanted = {"learner": learner, "loss": loss, "reformulation": reformulation, "backend": backend}
-    recipe = Recipe(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
-    recipe = attrs.evolve(recipe, effort=effort, max_time=max_time)
-    return fit_each(checked(model), data, by, recipe, identification, progress)
+    settings = Settings(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
+    settings = attrs.evolve(settings, effort=effort, max_time=max_time)
+    return fit_each(checked(model), data, by, settings, identification, progress)
 
 
 def fit_each(
     model: Model,
     data: Any,
     by: str,
-    recipe: Recipe,
+    settings: Settings,
     identification: bool,
     progress: Counter,
     interrupted: Callable[[GroupEstimates], None] | None = None,
 ) -> GroupEstimates:
-    """Do what `fit_groups` does, by a recipe. Ctrl-C gives `interrupted` the groups so far."""
+    """Do what `fit_groups` does, with these settings. Ctrl-C gives `interrupted` the groups so far."""
     groups = tables.read_groups(model, data, by)
     readable = {name: rows for name, rows in groups.items() if isinstance(rows, Observations)}
     # A mistake that every group would share is the call's, and is reported once.
-    if recipe.holdout is not None:
-        check_holdout(recipe.holdout)
-    recipe.context(model, min(map(len, readable.values()), default=1))
-    past = recipe.warm_start
+    if settings.holdout is not None:
+        check_holdout(settings.holdout)
+    settings.context(model, min(map(len, readable.values()), default=1))
+    past = settings.warm_start
     past = None if past is None else tables.read_observations(model, past)
-    alone = attrs.evolve(recipe, warm_start=past, jobs=1, scheduler=None, keeps_best=False)
+    alone = attrs.evolve(settings, warm_start=past, jobs=1, scheduler=None, keeps_best=False)
     # Workers need only the compiled model, and its source may not survive pickling.
     task = functools.partial(_fit_one, attrs.evolve(model, forward=None), alone, identification)
     names = list(readable)
@@ -131,8 +131,8 @@ def fit_each(
         spread(
             task,
             readable.values(),
-            recipe.jobs,
-            recipe.scheduler,
+            settings.jobs,
+            settings.scheduler,
             progress=progress,
             lost=lambda error: error,
             finished=keep,
@@ -153,10 +153,10 @@ def _gathered(by: str, outcomes: Mapping[str, Any]) -> GroupEstimates:
 
 
 def _fit_one(
-    model: Model, recipe: Recipe, identification: bool, rows: Observations
+    model: Model, settings: Settings, identification: bool, rows: Observations
 ) -> Estimate | InvoptError:
     try:
-        estimate = fit_table(model, rows, recipe)
+        estimate = fit_table(model, rows, settings)
         # This fills in the estimate's lazy parts here, where the work is shared.
         estimate.to_dict(identification=identification)
     except InvoptError as error:

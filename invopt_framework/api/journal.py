@@ -14,7 +14,7 @@ import attrs
 
 from invopt_framework.api import digests, snapshot
 from invopt_framework.api.digests import NO_MARK, Digest, find_overlap
-from invopt_framework.api.options import Recipe
+from invopt_framework.api.options import Settings
 from invopt_framework.api.stream import Stream
 from invopt_framework.api.trace_file import TraceFile
 from invopt_framework.base.budget import OutOfTime
@@ -32,7 +32,7 @@ _SHARE_SPENT_SAVING = 0.05
 @contextlib.contextmanager
 def journal(
     model: Model,
-    recipe: Recipe,
+    settings: Settings,
     path: str | os.PathLike[str] | None,
     append: bool = False,
     context: Context | None = None,
@@ -41,15 +41,15 @@ def journal(
     if path is None:
         if append:
             raise InputError("append adds rows to a saved state, so it needs a state file")
-        yield Journal(Stream.on(context or recipe.context(model, None), recipe.warm_start))
+        yield Journal(Stream.on(context or settings.context(model, None), settings.warm_start))
         return
-    recipe = attrs.evolve(recipe, online_for="a state file")
+    settings = attrs.evolve(settings, online_for="a state file")
     with locked(path):
         if os.path.exists(path):
-            context, progress, inputs = snapshot.load(path, model, recipe)
+            context, progress, inputs = snapshot.load(path, model, settings)
             stream = Stream.on(context, None, progress, inputs)
         else:
-            stream = Stream.on(recipe.context(model, None), recipe.warm_start)
+            stream = Stream.on(settings.context(model, None), settings.warm_start)
         run = Journal(stream, path, append)
         with run.saving():
             yield run

@@ -29,7 +29,7 @@ def _loaded(plugins: Plugins) -> Plugins:
 
 
 @attrs.frozen(eq=False)
-class Recipe:
+class Settings:
     """The arguments of `fit`, with the components' options kept apart from the rest.
 
     `wanted` holds the components that the user chose, by kind. `online_for` names what the user

@@ -11,7 +11,7 @@ import numpy as np
 
 from invopt_framework.api.digests import Digest
 from invopt_framework.api.migration import migrated
-from invopt_framework.api.options import Recipe
+from invopt_framework.api.options import Settings
 from invopt_framework.base.errors import InputError
 from invopt_framework.files.fingerprints import NO_ROWS, model_fingerprint
 from invopt_framework.files.state import damaged, encoded, read_state, write_state
@@ -73,9 +73,9 @@ def save(
 
 
 def load(
-    path: str | os.PathLike[str], model: Model, recipe: Recipe
+    path: str | os.PathLike[str], model: Model, settings: Settings
 ) -> tuple[Context, Progress, tuple[Digest, ...]]:
-    """Read a state file. The recipe may repeat its plan, and may change only the backend."""
+    """Read a state file. The settings may repeat its plan, and may change only the backend."""
     saved, fingerprint = read_state(path), model_fingerprint(model)
     if saved.get("model") != fingerprint:
         raise InputError(
@@ -85,7 +85,7 @@ def load(
     try:
         saved = migrated(saved)
         plan, used = dict(saved["plan"]), set(saved["backends_used"])
-        resumed = _resumed(path, plan, recipe)
+        resumed = _resumed(path, plan, settings)
         waiting = tuple(_row(model, **row) for row in saved["progress"]["waiting"])
         progress = Progress(**saved["progress"] | {"waiting": waiting})
         inputs = tuple(Digest(*fields) for fields in saved["inputs"])
@@ -113,28 +113,28 @@ def load(
     return context, progress, inputs
 
 
-def _resumed(path: str | os.PathLike[str], plan: Mapping[str, Any], recipe: Recipe) -> Recipe:
-    """Fill in from a saved plan whatever a recipe leaves open."""
+def _resumed(path: str | os.PathLike[str], plan: Mapping[str, Any], settings: Settings) -> Settings:
+    """Fill in from a saved plan whatever the settings leave open."""
     wanted, owners = {}, {}
     for kind in ("learner", "loss", "reformulation"):
         name = wanted[kind] = plan[kind]["name"]
-        given = recipe.wanted.get(kind, name)
+        given = settings.wanted.get(kind, name)
         if isinstance(given, str):
             if given != name:
                 raise _other_plan(path, f"{kind} {name}", given)
             owners[name] = plan[kind]["options"]
     if "backend" in plan["explicit"]:
         wanted["backend"] = "+".join(plan["backends"])
-    if "backend" not in recipe.wanted:
+    if "backend" not in settings.wanted:
         owners |= plan["backends"]
-    given_options = {key.replace("-", "_"): value for key, value in recipe.options.items()}
+    given_options = {key.replace("-", "_"): value for key, value in settings.options.items()}
     options = {
         f"{name}.{key}".replace("-", "_"): value
         for name, own in owners.items()
         for key, value in own.items()
         if key not in given_options
     }
-    return attrs.evolve(recipe, wanted=wanted | recipe.wanted, options=options | given_options)
+    return attrs.evolve(settings, wanted=wanted | settings.wanted, options=options | given_options)
 
 
 def _options(component: Any, changed: bool = False) -> dict[str, Any]:

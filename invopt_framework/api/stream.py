@@ -12,7 +12,7 @@ import numpy as np
 from invopt_framework.api import snapshot
 from invopt_framework.api.digests import Digest, marked
 from invopt_framework.api.estimate import Estimate
-from invopt_framework.api.options import Recipe, checked
+from invopt_framework.api.options import Settings, checked
 from invopt_framework.api.snapshot import Progress
 from invopt_framework.files.fingerprints import RowHasher
 from invopt_framework.files.state import locked
@@ -48,8 +48,8 @@ class Stream:
         **options: Any,
     ) -> None:
         wanted = {"learner": learner, "loss": loss, "reformulation": reformulation}
-        recipe = Recipe(wanted | {"backend": backend}, options, plugins, effort=effort)
-        self._begin(recipe.context(checked(model), None), warm_start, None, ())
+        settings = Settings(wanted | {"backend": backend}, options, plugins, effort=effort)
+        self._begin(settings.context(checked(model), None), warm_start, None, ())
 
     @classmethod
     def on(
@@ -92,8 +92,8 @@ class Stream:
         Components and options may be given as for `Stream`, but only the backend may differ.
         """
         wanted = {kind: given.pop(kind, None) for kind in KINDS}
-        recipe = Recipe(wanted, given, plugins)
-        context, progress, inputs = snapshot.load(path, checked(model), recipe)
+        settings = Settings(wanted, given, plugins)
+        context, progress, inputs = snapshot.load(path, checked(model), settings)
         return cls.on(context, None, progress, inputs)
 
     @property

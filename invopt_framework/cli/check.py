@@ -24,7 +24,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.argument("name")
 @click.option("--example", type=_FILE, help="For a forward model: a model file of its kind.")
 @click.option("--data", type=_FILE, help="For a forward model: a table of signals to try.")
-@options.settings
+@options.assignments
 @options.plugin_files
 @options.as_json
 def command(
@@ -32,7 +32,7 @@ def command(
     name: str,
     example: str | None,
     data: str | None,
-    settings: dict[str, str],
+    assignments: dict[str, str],
     plugins: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -49,10 +49,10 @@ def command(
         raise InputError(f"name the model's kind, and then add --example {name}")
     if name.endswith(".py"):
         raise InputError(f"name the {kind} as its hook does, and then add --plugin {name}")
-    if "plugins" in settings:
+    if "plugins" in assignments:
         raise InputError("name a plugin's file with --plugin FILE")
     outcomes = []
-    for check in checks(kind, name, plugins=plugins, **settings | files):
+    for check in checks(kind, name, plugins=plugins, **assignments | files):
         with contextlib.redirect_stdout(sys.stderr):
             outcomes.append(outcome := check.outcome())
         if not as_json:

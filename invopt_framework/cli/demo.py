@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from invopt_framework.api.fit import fit_table
-from invopt_framework.api.options import Recipe
+from invopt_framework.api.options import Settings
 from invopt_framework.base.errors import InputError, PlanningError, listed
 from invopt_framework.cli import options
 from invopt_framework.cli.display import number, printable, progress_bar, show_estimate
@@ -33,7 +33,7 @@ from invopt_framework.files.writing import write_table
 @click.option("--rows", type=click.IntRange(1, MOST_ROWS), help="Rows in place of the paper's.")
 @click.option("--seed", default=0, type=click.IntRange(0), help="The seed of the simulation.")
 @options.components
-@options.settings
+@options.assignments
 @options.plugin_files
 @options.as_json
 def command(
@@ -41,7 +41,7 @@ def command(
     folder: Path | None,
     rows: int | None,
     seed: int,
-    settings: dict[str, str],
+    assignments: dict[str, str],
     plugins: tuple[str, ...],
     as_json: bool,
     **wanted: str,
@@ -56,14 +56,14 @@ def command(
     left_open = (
         click.get_current_context().get_parameter_source("learner") is ParameterSource.DEFAULT
     )
-    recipe = _recipe(demo, rows, Recipe(wanted, settings, plugins or None), left_open)
+    settings = _with_defaults(demo, rows, Settings(wanted, assignments, plugins or None), left_open)
     data = demo.draw(rows, seed)
     if folder is not None:
         _write(demo, data, folder)
     with progress_bar("Learning") as progress:
-        estimate = fit_table(demo.model, read_observations(demo.model, data), recipe, progress)
-    if left_open and "learner" in recipe.wanted:
-        used = (f"{k.removeprefix(f'{demo.learner}.')}={v}" for k, v in recipe.options.items())
+        estimate = fit_table(demo.model, read_observations(demo.model, data), settings, progress)
+    if left_open and "learner" in settings.wanted:
+        used = (f"{k.removeprefix(f'{demo.learner}.')}={v}" for k, v in settings.options.items())
         why = {"learner": f"the paper's method, with {listed(used)}"}
         estimate = attrs.evolve(estimate, reasons={**estimate.reasons, **why})
     if as_json:
@@ -81,10 +81,10 @@ def command(
             click.echo(f"The {kind}, {number(loss)}, is {loss / demo.noise_floor:.2f} times that.")
 
 
-def _recipe(demo: Demo, rows: int, users: Recipe, left_open: bool) -> Recipe:
+def _with_defaults(demo: Demo, rows: int, users: Settings, left_open: bool) -> Settings:
     """Fill in the paper's learner and its options, where the user has not chosen otherwise.
 
-    The recipe is planned here, so that a mistake is refused before any file is written.
+    They are planned here, so that a mistake is refused before any file is written.
     """
     if left_open or users.wanted.get("learner") == demo.learner:
         chosen = {key.removeprefix(f"{demo.learner}.") for key in users.options}

@@ -22,24 +22,26 @@ from invopt_framework.files.model_file import load_model
     help="The row whose update to write. The updates before it are solved first.",
 )
 @options.components
-@options.settings
+@options.assignments
 @options.plugin_files
 def command(
     model: str,
     data: str,
     out: str,
     row: int,
-    settings: dict[str, Any],
+    assignments: dict[str, Any],
     plugins: tuple[str, ...],
     **components: Any,
 ) -> None:
     """Write one update's single-level problem as .lp or .mps."""
-    if clash := settings.keys() & {"model", "data", "out", "row", "plugins"}:
+    if clash := assignments.keys() & {"model", "data", "out", "row", "plugins"}:
         raise InputError(f"'{min(clash)}' is not an option of a component; see --help")
     loaded = load_model(model, plugins)
     if Path(out).exists() and Path(out).resolve() in _inputs(model, data, loaded.forward):
         raise InputError(f"{out} is an input of this command; choose another --out")
-    exported = export_update(loaded, data, out, row=row, plugins=plugins, **components, **settings)
+    exported = export_update(
+        loaded, data, out, row=row, plugins=plugins, **components, **assignments
+    )
     click.echo(f"Wrote {out}: {len(exported.x)} variables, {len(exported.rows)} rows.", err=True)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from invopt_framework.api.estimate import Estimate
 from invopt_framework.api.fit import concluded
 from invopt_framework.api.journal import journal
-from invopt_framework.api.options import Recipe
+from invopt_framework.api.options import Settings
 from invopt_framework.api.trace_file import TraceFile
 from invopt_framework.cli.display import number, printable
 from invopt_framework.files import tables
@@ -27,7 +27,7 @@ _MOST_CELLS_KEPT = 1_000_000
 
 def fit_feed(
     model: Model,
-    recipe: Recipe,
+    settings: Settings,
     state: str | None,
     append: bool,
     as_json: bool,
@@ -48,7 +48,7 @@ def fit_feed(
                 count += 1
             yield row
 
-    with journal(model, recipe, state, append) as run:
+    with journal(model, settings, state, append) as run:
         for step in run.steps(arriving(), trace_file):
             if trace is not None:
                 trace.add(step)

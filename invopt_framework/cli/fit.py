@@ -15,7 +15,7 @@ import numpy as np
 from invopt_framework.api.estimate import Estimate
 from invopt_framework.api.fit import fit_table
 from invopt_framework.api.groups import GroupEstimates, fit_each
-from invopt_framework.api.options import Recipe
+from invopt_framework.api.options import Settings
 from invopt_framework.api.trace_file import TraceFile
 from invopt_framework.base.errors import InputError
 from invopt_framework.cli import options
@@ -34,7 +34,7 @@ from invopt_framework.inference.trace import Trace
 @click.argument("model_file", metavar="MODEL")
 @click.argument("data")
 @options.components
-@options.settings
+@options.assignments
 @options.plugin_files
 @options.as_json
 @click.option("--out", metavar="FILE", help="Save the estimate as JSON, for predict.")
@@ -64,7 +64,7 @@ from invopt_framework.inference.trace import Trace
 def command(
     model_file: str,
     data: str,
-    settings: dict[str, str],
+    assignments: dict[str, str],
     plugins: tuple[str, ...],
     as_json: bool,
     out: str | None,
@@ -100,9 +100,9 @@ def command(
         [model_file, source, data, warm_start, *plugins],
     )
     need = "--trace" if trace else None
-    recipe = Recipe(wanted, settings, plugins, warm_start, holdout, jobs, scheduler, need)
-    recipe = attrs.evolve(recipe, effort=effort, max_time=max_time, keeps_best=True)
-    live = data == "-" and by is None and holdout is None and not recipe.wants_batch
+    settings = Settings(wanted, assignments, plugins, warm_start, holdout, jobs, scheduler, need)
+    settings = attrs.evolve(settings, effort=effort, max_time=max_time, keeps_best=True)
+    live = data == "-" and by is None and holdout is None and not settings.wants_batch
 
     def keep_finished(groups: GroupEstimates) -> None:
         if groups:
@@ -115,14 +115,14 @@ def command(
             trace_file = stack.enter_context(TraceFile(trace, names, state is not None))
         if live:
             steps = Trace(names, stack.enter_context(tempfile.TemporaryFile())) if report else None
-            result = fit_feed(model, recipe, state, append, as_json, steps, trace_file)
+            result = fit_feed(model, settings, state, append, as_json, steps, trace_file)
         with progress_bar("Fitting") as moved:
             if by is not None:
-                result = fit_each(model, data, by, recipe, identification, moved, keep_finished)
+                result = fit_each(model, data, by, settings, identification, moved, keep_finished)
                 _check_groups(result)
             elif not live:
                 rows = read_observations(model, data)
-                result = fit_table(model, rows, recipe, moved, state, append, trace_file)
+                result = fit_table(model, rows, settings, moved, state, append, trace_file)
         with progress_bar("Checking the estimate"):
             summary = result.to_dict(identification=identification)
         # The estimate is printed even if a file cannot be written, and the other way round.

@@ -12,16 +12,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 _RESERVED = ("learner", "loss", "reformulation", "backend")
 
 
-def _settings(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    settings = {}
-    for setting in given:
-        name, equals, value = (part.strip() for part in setting.partition("="))
+def _assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    assignments = {}
+    for assignment in given:
+        name, equals, value = (part.strip() for part in assignment.partition("="))
         if not (name and equals):
-            raise InputError(f"--set takes NAME=VALUE, such as rate=5, not '{setting}'")
+            raise InputError(f"--set takes NAME=VALUE, such as rate=5, not '{assignment}'")
         if name in _RESERVED:
             raise InputError(f"choose a {name} with --{name} {value}")
-        settings[name] = value
-    return settings
+        assignments[name] = value
+    return assignments
 
 
 def component(kind: str) -> Callable[[F], F]:
@@ -37,12 +37,12 @@ def components(command: F) -> F:
     return command
 
 
-settings = click.option(
+assignments = click.option(
     "--set",
-    "settings",
+    "assignments",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=_settings,
+    callback=_assignments,
     help="An option of a component, such as rate=5 or implicit.rate=5. Repeatable.",
 )
 plugin_files = click.option(

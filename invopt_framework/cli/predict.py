@@ -20,7 +20,7 @@ def parameters(command: Callable[..., None]) -> Callable[..., None]:
     saved = 'What `invopt fit --out` saved, or {"theta": {"cost": 2.5}}.'
     for parameter in (
         options.plugin_files,
-        options.settings,
+        options.assignments,
         options.component("backend"),
         click.option("--out", metavar="FILE", help="Write .csv, .tsv, .jsonl or .parquet here."),
         click.option("--estimate", required=True, metavar="FILE", help=saved),
@@ -37,7 +37,7 @@ def write_decisions(
     estimate: str,
     out: str | None,
     backend: str,
-    settings: dict[str, str],
+    assignments: dict[str, str],
     plugins: tuple[str, ...],
     noise: Noise | None = None,
 ) -> None:
@@ -45,7 +45,7 @@ def write_decisions(
     out = None if out == "-" else out
     check_outputs({"--out": out}, (model_file, data if isinstance(data, str) else None, estimate))
     model = load_model(model_file, plugins)
-    solver = plan_solver(model, backend, settings, plugins)
+    solver = plan_solver(model, backend, assignments, plugins)
     prediction = Prediction.of(model, data, estimate, solver)
     if noise is not None:
         prediction = noise.added(model, prediction)
