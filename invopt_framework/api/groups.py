@@ -108,7 +108,7 @@ def fit_each(
     progress: Counter,
     interrupted: Callable[[GroupEstimates], None] | None = None,
 ) -> GroupEstimates:
-    """Do what `fit_groups` does, with these settings. Ctrl-C gives `interrupted` the groups so far."""
+    """Do what `fit_groups` does. Ctrl-C gives `interrupted` the groups so far."""
     groups = tables.read_groups(model, data, by)
     readable = {name: rows for name, rows in groups.items() if isinstance(rows, Observations)}
     # A mistake that every group would share is the call's, and is reported once.
