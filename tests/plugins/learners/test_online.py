@@ -30,10 +30,11 @@ def test_newton_with_forget_follows_a_jump(draw):
 
 def test_newtons_state_does_not_grow():
     stream, sizes = invopt.Stream(invopt.make_model("qp", **LEVEL), learner="newton"), []
-    for value in np.random.default_rng(0).normal(2, 1, 400):
+    for value in np.random.default_rng(0).normal(2, 1, 600):
         stream.update({"x": value})
         sizes.append(sum(np.size(part) for part in stream.progress.state.values()))
-    assert sizes[-1] == sizes[200]
+    # The memory fills and is thinned by turns.
+    assert max(sizes[300:]) == max(sizes[:300])
     assert stream.theta["r"] == pytest.approx(2, abs=0.15)
 
 
@@ -50,7 +51,9 @@ def test_gradient_steps_remove_most_of_the_error(draw, method):
     ("draw", "learner"),
     [
         (families.consumer, "newton"),
-        (families.knapsack, "gradient"),
+        (families.knapsack, "newton"),
+        (lambda seed: families.knapsack(seed, 30), "gradient"),
+        (lambda seed: families.large_lp(seed, 160, 5), "gradient"),
         (families.lp_costs, "newton"),
         (families.lp_sides, "newton"),
     ],

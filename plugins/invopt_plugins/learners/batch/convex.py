@@ -14,6 +14,9 @@ _ROUNDING = 1e-11
 _GROUPS = 25
 _ROUNDS = 300
 _CUT_LIFE = 8
+_FURTHEST = 250.0
+"""In scales. An unknown with no bound has a scale of four natural sizes, so this is a thousand."""
+
 _NOTHING = invopt.Quadratic(Sparse((0, 0)), np.zeros(0))
 
 
@@ -53,26 +56,23 @@ class ConvexFit:
                     ends[end] = x
         return invopt.Result(self.region.clip((ends[0] + ends[1])[:count] / 2), best.status)
 
-    def by_gradients(
-        self, theta: Floats, tolerance: float = _TOLERANCE, furthest: float = 1e3
-    ) -> invopt.Result:
+    def by_gradients(self, theta: Floats) -> invopt.Result:
         """Minimise from values and gradients, and from a Hessian if the loss offers one.
 
         Records outside the feasible set can make a loss fall without end, so an unknown with no
-        bound goes at most `furthest` of its scales from the start.
+        bound goes only a limited way from the start.
         """
         theta, region = invopt.made_solvable(
             self.context, self.region, self.forward, theta, self.scale
         )
-        start, reach = theta, furthest * self.scale
+        start, reach = theta, _FURTHEST * self.scale
         lower = np.where(np.isfinite(region.lower), region.lower, start - reach)
         upper = np.where(np.isfinite(region.upper), region.upper, start + reach)
-        fit, converged = attrs.evolve(self, region=region.within(lower, upper)), False
+        fit = attrs.evolve(self, region=region.within(lower, upper))
         if hasattr(self.context.loss, "hessian"):
-            theta, converged = fit._newton(theta, tolerance)
-        # Short Newton steps prove nothing, so only a rough fit ends with them.
-        rough = converged and tolerance > _TOLERANCE
-        result = invopt.Result(theta) if rough else fit._cutting_planes(theta)
+            theta = fit._newton(theta)
+        # Short Newton steps prove nothing, so cutting planes always follow.
+        result = fit._cutting_planes(theta)
         open_side = np.isinf(np.where(result.theta < start, region.lower, region.upper))
         stopped = (open_side & (np.abs(result.theta - start) > 0.99 * reach)).any()
         return attrs.evolve(result, status="approximate") if stopped else result
@@ -100,14 +100,14 @@ class ConvexFit:
         total = float(shares @ values) + (self.pull(theta) if self.pull else 0.0)
         return total, shares * values, shares[:, None] * gradients
 
-    def _newton(self, theta: Floats, tolerance: float) -> tuple[Floats, bool]:
+    def _newton(self, theta: Floats) -> Floats:
         pull, damping = self.pull, 1e-8
         lasso = (pull.centre, pull.lasso) if pull is not None and pull.lasso.any() else None
         value, _, gradients = self._rows(theta)
         for _ in range(60):
             hessian = self.context.loss.hessian(self.context, self.forward, theta)
             if hessian is None:
-                return theta, False
+                return theta
             slope = gradients.sum(axis=0)
             if pull is not None:
                 hessian = hessian + np.diag(2 * pull.ridge)
@@ -116,21 +116,24 @@ class ConvexFit:
             reach = np.abs(slope) / self.scale
             floor = np.maximum(hessian.diagonal(), reach) * self.scale**2
             floor = np.maximum(floor, 1e-6 * floor.max() or 1.0) / self.scale**2
-            # A rough fit leaves such an unknown nearly alone, and does not hunt for its edge.
-            linear = reach * (hessian.diagonal() < 1e-9 * reach) * max(1.0, 2000 * tolerance)
+            linear = reach * (hessian.diagonal() < 1e-9 * reach)
             while True:
                 metric = hessian + np.diag(damping * floor + linear)
-                proposed = self.region.step(theta, metric, slope, lasso)
-                if damping < 1e-3 and (np.abs(proposed - theta) <= tolerance * self.scale).all():
-                    return proposed, True
+                try:
+                    proposed = self.region.step(theta, metric, slope, lasso)
+                except invopt.SolveError:
+                    # Near a flat minimum the metric is singular to rounding.
+                    return theta
+                if damping < 1e-3 and (np.abs(proposed - theta) <= _TOLERANCE * self.scale).all():
+                    return proposed
                 if (trial := self._backtrack(theta, proposed - theta, value)) is not None:
                     break
                 if damping >= 1e6:
-                    return theta, False
+                    return theta
                 damping = max(100 * damping, 1e-2)
             theta, (value, _, gradients) = trial
             damping = max(damping / 100, 1e-8)
-        return theta, False
+        return theta
 
     def _backtrack(
         self, theta: Floats, step: Floats, value: float
