@@ -104,7 +104,7 @@ def test_a_full_or_closed_standard_output_gives_one_line(command, full):
     "command", ["fit m.toml d.csv", "predict m.toml d.csv --estimate e.json", "demo consumer"]
 )
 def test_running_out_of_memory_gives_one_line(command, monkeypatch):
-    monkeypatch.setattr(invopt.Forward, "solve", lambda *_, **__: bytearray(2**60))
+    monkeypatch.setattr(invopt.QpForward, "solve", lambda *_, **__: bytearray(2**60))
     assert "out of memory" in only_line(invoke(*command.split(), code=1).stderr)
 
 
