@@ -15,7 +15,7 @@ import numpy as np
 from invopt_framework.base.arrays import Floats, Indices, Mask
 from invopt_framework.model.decisions import OUTCOMES, Decisions
 from invopt_framework.programs.convexity import curvature
-from invopt_framework.programs.program import Program, Solution
+from invopt_framework.programs.program import ActiveSets, Program, Solution
 from invopt_framework.programs.solver import Opened, Solver
 from invopt_framework.qp import active_sets as sets
 from invopt_framework.qp.batches import Batch
@@ -63,7 +63,7 @@ class Chunk:
     theta: Floats
     features: Floats
     perturbation: Floats | None
-    last: sets.ActiveSets | None
+    last: ActiveSets | None
     starts: dict[int, Solution] | None = None
     opened: Opened | None = None
     successes: int = attrs.field(default=0, init=False)
@@ -118,7 +118,7 @@ class Chunk:
                 misses = misses + 1 if before - len(pending) < 2 + 0.04 * before else 0
 
     def _settle(
-        self, batch: Batch, pending: Indices, guess: sets.ActiveSets, found: Decisions
+        self, batch: Batch, pending: Indices, guess: ActiveSets, found: Decisions
     ) -> Indices:
         """Record the rows that guessed active sets solve, and return the others."""
         size = self.program.n + self.program.m
@@ -137,7 +137,7 @@ class Chunk:
         return np.array(left, np.intp)
 
     def _improve(
-        self, batch: Batch, pending: Indices, guess: sets.ActiveSets, found: Decisions
+        self, batch: Batch, pending: Indices, guess: ActiveSets, found: Decisions
     ) -> Indices:
         program, size = self.program, guess.shape[1]
         curved = program.definite or (program.quadratic and size <= sets.DENSE_SIZE)
@@ -188,7 +188,7 @@ class Chunk:
             found.active[row] = sets.active_set(program, duals)
 
 
-def _shared(active: sets.ActiveSets) -> Mask:
+def _shared(active: ActiveSets) -> Mask:
     """Mark the rows whose linear system is also that of several others."""
     keys = np.packbits(active != 0, axis=1)
     _, group, counts = np.unique(
