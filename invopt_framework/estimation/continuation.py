@@ -29,8 +29,14 @@ _PRIOR_WEIGHT = 0.3
 """The fall in log-likelihood, twice over, for an unknown that is one scale from its centre."""
 
 
-def follow_path(misfit: Misfit, theta: Floats, mus: tuple[float, ...], lean: float, balance: bool=False) -> Floats:
-    """Return the fit on the central path at the last of the `mus`, starting from θ."""
+def follow_path(
+    misfit: Misfit, theta: Floats, mus: tuple[float, ...], lean: float, balance: bool
+) -> Floats:
+    """Return the fit on the central path at the last of the `mus`, starting from θ.
+
+    The path leans towards the records by `lean` times √μ, which outweighs the barrier and still
+    vanishes. With `balance`, the columns are weighted afresh at each μ.
+    """
     context, sizes, model = misfit.context, misfit.sizes, misfit.context.model
     width = len(model.variables) + len(model.map.constraints)
     rows = context.forward(misfit.data.sample(max(_MOST_CELLS // width, _FEWEST_ROWS)))

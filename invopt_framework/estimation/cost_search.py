@@ -144,7 +144,9 @@ class CostSearch:
         kinks = misfit.kinks and (misfit.kinks[0], misfit.kinks[1] / noise)
         last, first = np.inf, 0 if until_worse else self.rng.integers(3)
         for temperature in pool.typical_gap() * _TEMPERATURES[first:]:
-            misfit.context.budget.spend(_STEPS * (200 + pool.parts.size * 0.005))
+            misfit.context.budget.spend(
+                _STEPS * (200 + pool.parts.size / 200 + len(theta) ** 2 / 2)
+            )
             logit = Logit(smooth, kinks, pool, temperature, noise)
             found = minimise(
                 logit, logit(theta), self.region, self.scale, _STEPS, _NATS, unit=1 / rows
@@ -194,13 +196,13 @@ class CostSearch:
             smaller = self.misfit.cut_off(score, best, self.region)
             self.region = smaller or self.region
             return added + (smaller is not None)
-        as_good = score.value <= best.value * (1 + allowance) or self.misfit.is_zero(score)
+        as_good = score.value <= best.value * (1 + allowance) + _EXACT * self.misfit.size
         if score < best or (allowance and as_good):
             self.best = score
         return added
 
     def _explore(self, theta: Floats) -> None:
-        """Solve each row at its own nearby costs: once at random, and once leaning to its record."""
+        """Solve each row at nearby costs: once at random, and once leaning to its record."""
         shape, misfit = (len(self.misfit.data), len(theta)), self.misfit
         reach, lean = _REACHES[0] * (_REACHES[1] / _REACHES[0]) ** self.rng.random((2, shape[0]))
         steps = self.rng.normal(size=shape) * self.free * self.scale * reach[:, None]

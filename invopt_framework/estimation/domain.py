@@ -1,6 +1,7 @@
 """Keeps the unknowns where the forward problems have optima."""
 
 from invopt_framework.base.arrays import Floats
+from invopt_framework.base.errors import SolveError
 from invopt_framework.model.decisions import Decisions
 from invopt_framework.model.forward import Forward
 from invopt_framework.model.region import Region
@@ -12,7 +13,7 @@ _MOST_CUTS = 12
 def solvable_region(
     context: Context, region: Region, forward: Forward, decisions: Decisions, scale: Floats
 ) -> Region | None:
-    """Return the region without a θ at which some rows have no optimum, or None if none is found."""
+    """Return the region without a θ at which some rows have no optimum, if a cut is found."""
     return None if decisions.solved.all() else forward.cut_off(decisions, region, scale)
 
 
@@ -25,5 +26,9 @@ def made_solvable(
         if smaller is None:
             break
         context.budget.spend(forward.cost)
-        region, theta = smaller, smaller.project(theta, scale)
+        try:
+            region, theta = smaller, smaller.project(theta, scale)
+        except SolveError:
+            # The cuts leave no room, and the caller's score will show the rows that fail.
+            break
     return theta, region

@@ -1,4 +1,4 @@
-"""What the residuals show of the noise: each column's precision, and whether they are only noise."""
+"""What the residuals show of the noise: each column's precision, and any lack of fit."""
 
 from __future__ import annotations
 
@@ -29,9 +29,8 @@ def search_weights(misfit: Misfit, score: Score | None = None) -> Floats:
     They are inverse to the residuals' variances or, before there are any, to the records'.
     """
     spreads = misfit.spreads + 1e-2 * _mean(misfit.data.values**2, ~np.isnan(misfit.data.values))
-    if score is None or misfit.is_zero(score):
+    if score is None or ((variances := _variances(misfit, score)) <= misfit.resolution).all():
         return 1 / spreads
-    variances = _variances(misfit, score)
     # An idle column is all noise, so its share of the spread is no measure for a busy one.
     typical = np.minimum(spreads * np.mean(variances / spreads), variances.mean())
     weights: Floats = 1 / (variances + _SHRINKAGE * typical)
@@ -48,7 +47,7 @@ def plain_weights(misfit: Misfit) -> Floats | None:
 
 
 def final_weights(misfit: Misfit, score: Score) -> Floats | None:
-    """Return each column's precision if the columns' noise plainly differs, or the plain weights."""
+    """Return each column's precision if their noise plainly differs, or the plain weights."""
     plain, seen = plain_weights(misfit), _seen(misfit, score)
     rows, base = seen.sum(axis=0), np.ones(seen.shape[1]) if plain is None else plain
     variances, spreads = _variances(misfit, score) * base, misfit.spreads * base

@@ -123,7 +123,8 @@ class Misfit:
     def spreads(self) -> Floats:
         """Each column's variance, plus a little of its mean square in case it is constant."""
         variances, squares = self._moments
-        spreads: Floats = variances + 1e-6 * squares + 1e-8 * (squares == 0) * squares.sum()
+        empty = squares <= _ROUNDING * squares.sum()
+        spreads: Floats = variances + 1e-6 * squares + 1e-8 * empty * squares.sum()
         return spreads if spreads.any() else spreads + 1.0
 
     @property

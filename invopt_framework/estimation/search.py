@@ -171,7 +171,7 @@ class Search:
 
     def _starts(self) -> Iterator[Start]:
         sizes, region = self.misfit.sizes, self.context.region
-        lean = _LEAN * ('lean' not in OFF)
+        lean = _LEAN * ("lean" not in OFF)
         yield Start(sizes.centre, MUS[3:], lean)
         yield Start(sizes.centre, MUS)
         width = np.clip((region.upper - region.lower) / sizes.scale, 1.0, _WIDEST)
@@ -179,7 +179,9 @@ class Search:
             # Generous bounds may mean what they say, so some starts reach further out.
             reach = sizes.scale * width ** (self.rng.random() ** 3)
             theta = sizes.centre + reach * self.rng.uniform(-0.5, 0.5, len(reach))
-            yield Start(region.project(theta, sizes.scale), MUS[count % 3 :], lean * (count % 2 == 0))
+            yield Start(
+                region.project(theta, sizes.scale), MUS[count % 3 :], lean * (count % 2 == 0)
+            )
 
     def _from(self, start: Start) -> Score:
         theta = start.theta
@@ -199,9 +201,11 @@ class Search:
             return score
         self.methods["a trust region"] = None
         passes = (self.limit - self.budget.spent) / self.misfit.forward.cost
-        return descend(
-            self.misfit, score, steps=int(np.clip(passes / 2, 4, 60)), tolerance=tolerance
-        )
+        steps = int(np.clip(passes / 2, 4, 60))
+        if (self.pooled == self.free).all():
+            # Only observed duals have a slope, and they are linear between jumps.
+            steps = 2
+        return descend(self.misfit, score, steps=steps, tolerance=tolerance)
 
     def _scans(self, best: Score) -> Score:
         chosen = self.free & ~self.pooled

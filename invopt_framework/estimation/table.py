@@ -90,7 +90,8 @@ def _status(search: Search, best: Score) -> str:
 
 def _notes(search: Search, best: Score) -> Iterator[str]:
     misfit, names = search.misfit, np.array(search.context.model.unknowns.names)
-    yield f"The search ran {listed(search.methods)}, from {search.starts} start{'s' * (search.starts > 1)}."
+    starts = "1 start" if search.starts == 1 else f"{search.starts} starts"
+    yield f"The search ran {listed(search.methods)}, from {starts}."
     if misfit.weights is not None:
         yield noise.BALANCED
     if search.wavers:
@@ -101,8 +102,8 @@ def _notes(search: Search, best: Score) -> Iterator[str]:
     elif noise.unexplained(misfit, best) > _UNEXPLAINED:
         what = "costs" if search.traits.costs.all() else "values of the unknowns"
         yield (
-            f"No {what} that were found explain these records: their own mean predicts them better. "
-            "Check the model, and do not rely on the estimate."
+            f"No {what} that were found explain these records: their own mean predicts them "
+            "better. Check the model, and do not rely on the estimate."
         )
     if (idle := search.without_effect(best)).any():
         yield (

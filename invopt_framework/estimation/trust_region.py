@@ -95,11 +95,11 @@ def minimise(
         if too_small or (moved <= _LEAST_STEP * np.abs(theta)).all():
             break
         trial, length = function(theta), float((moved / scale).max())
-        if trial.failed > point.failed and cuts < _MOST_CUTS:
+        outside = trial.failed > point.failed and cuts < _MOST_CUTS
+        if outside and (smaller := function.cut_off(trial, point, region)):
             # Shorter steps would stop at the domain's edge, where the way down may lead along it.
-            if smaller := function.cut_off(trial, point, region):
-                region, cuts = smaller, cuts + 1
-                continue
+            region, cuts = smaller, cuts + 1
+            continue
         share = (point.value - trial.value) / foretold
         if trial.failed != point.failed:
             share = 1.0 if trial.failed < point.failed else -1.0
@@ -153,7 +153,7 @@ def _damping(hessian: Floats, gradient: Floats, radius: float, most: float) -> f
 
     enough, too_few = 0.0, float(_DAMPING_DECADES)
     if suffices(too_few):
-        return most * 10.0**-too_few
+        return float(most * 10.0**-too_few)
     for _ in range(_HALVINGS):
         between = (enough + too_few) / 2
         enough, too_few = (between, too_few) if suffices(between) else (enough, between)

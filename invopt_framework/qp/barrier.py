@@ -80,7 +80,8 @@ class Barrier(Forward):
     def cost(self) -> float:
         program, (rows, columns), p = self.program, self.data.values.shape, len(self.model.unknowns)
         numbers = rows * len(program.base)
-        return 2500 + numbers * (0.5 + 0.006 * p) + rows * columns * p * p * 1e-4
+        solves = min(p, columns)
+        return float(2500 + numbers * (0.4 + 0.006 * solves) + rows * columns * p * p * 3e-5)
 
     def solve(self, theta: Floats) -> Decisions:
         program, count = self.program, len(self.data)
@@ -122,8 +123,15 @@ class Barrier(Forward):
         shares[0][:, self.equal] = 1.0
         free = np.ones(decisions.x.shape)
         right = conditions_derivative(self.program, self.data.features, decisions, free, *shares)
-        steps = self.systems.solve(right)
-        yield rows, self.model.observed.change(steps[:, :n], -steps[:, n:])
+        observed = self.model.observed
+        if len(observed.columns) >= len(decisions.theta):
+            steps = self.systems.solve(right)
+            yield rows, observed.change(steps[:, :n], -steps[:, n:])
+        else:
+            # The matrix is symmetric, so one solve for each column serves all the unknowns.
+            columns = np.vstack((observed.primal.dense.T, -observed.dual.dense.T))
+            adjoints = self.systems.solve(np.tile(columns, (len(right), 1, 1)))
+            yield rows, adjoints.transpose(0, 2, 1) @ right
 
     def cut_off(self, decisions: Decisions, region: Region, sizes: Floats) -> Region | None:
         return cut_off(self, decisions, region, sizes)

@@ -72,9 +72,9 @@ class QpForward(Forward):
     def solve(self, theta: Floats, perturbation: Floats | None = None) -> Decisions:
         """Return an optimum for each row, with any `perturbation` added to each row's costs."""
         last, plain = self._last, perturbation is None
-        if last is not None and plain and not self._perturbed:
-            if last.theta.tobytes() == theta.tobytes():
-                return last
+        same = last is not None and last.theta.tobytes() == theta.tobytes()
+        if last is not None and same and plain and not self._perturbed:
+            return last
         # A single row goes straight to a solver, which equilibrates it.
         twin = self if len(self.data) == 1 else self._in_good_units(theta)
         if twin is self or (scaling := self._scaling) is None:

@@ -202,7 +202,8 @@ def _closest_alike(
     rows = objective_rows(forward.program, forward.data.features[row])
     rows = rows.take(np.intersect1d(rows.rows, np.flatnonzero(unknowns.lower < unknowns.upper)))
     face = face.extended(np.zeros(0), np.zeros(0), rows, rows @ x, rows @ x)
-    key = row, hashlib.sha1(np.float32((face.lower, face.upper)).round(6).tobytes()).digest()
+    bounds = np.array((face.lower, face.upper), np.float32).round(6)
+    key = row, hashlib.sha1(bounds.tobytes()).digest()
     if len(known) > _REMEMBERED_CELLS // len(x):
         known.clear()
     if key not in known or fault(face, Solution("time-limit", known[key]), TOLERANCE):

@@ -76,7 +76,8 @@ class Magnitudes:
         totals = np.bincount(typical.matrix.rows, np.abs(typical.matrix.values), program.m)
         activity = np.concatenate((np.ones(program.n), np.maximum(np.sqrt(totals), 1.0)))
         effects = np.zeros(program.unknown_count)
-        for section in ("cost", "hessian")[: 2 * bool(self.known)] + ("matrix", "lower", "upper"):
+        objective = ("cost", "hessian") if self.known else ()
+        for section in *objective, "matrix", "lower", "upper":
             terms = program.unknown_terms(section)
             beside = activity[terms.slot] if section in ("lower", "upper") else 1.0
             np.maximum.at(

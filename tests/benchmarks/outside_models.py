@@ -156,8 +156,8 @@ def mps_file(name, count=60, seed=0, folder=DATA):
     """A file's model with eight unknown costs, and four binding right-hand sides that vary by 30%.
 
     The costs are drawn from those of variables that are in use, and moved by up to 1% so that
-    only known costs tie. Each range holds the truth off centre. Clarabel makes the records, or SCIP if there are integers. The noise is 2% of a
-    typical value.
+    only known costs tie. Each range holds the truth off centre. Clarabel makes the records, or
+    SCIP if there are integers. The noise is 2% of a typical value.
     """
     file, rng = folder / "mps" / f"{name}.mps", np.random.default_rng(seed)
     problem, sides = read_mps(file)

@@ -94,7 +94,7 @@ def _sensitivities(misfit: invopt.Misfit, best: invopt.Score, rng: np.random.Gen
         score = misfit(region.project(best.theta + step, scale))
         change = misfit.penalty(score.residuals - best.residuals)[0]
         total += _shares(change * (change > 1e-12 * misfit.size))
-        total += _shares(1.0 * (best.decisions.solved & ~score.decisions.solved))
+        total += _shares((best.decisions.solved & ~score.decisions.solved).astype(float))
     return total
 
 
