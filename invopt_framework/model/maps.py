@@ -15,7 +15,7 @@ import attrs
 import numpy as np
 
 from invopt_framework.base.arrays import Floats, Indices, Mask
-from invopt_framework.base.errors import InputError
+from invopt_framework.base.errors import InputError, PlanningError
 
 if TYPE_CHECKING:
     from invopt_framework.model.decisions import Decisions
@@ -74,10 +74,14 @@ class SolutionMap(abc.ABC):
         """Return the forward problems of some rows."""
 
     def traits(self, model: Model) -> Traits:
-        """Return what is known of the decisions. By default they jump unless differentiable."""
-        none = np.zeros(len(model.unknowns), bool)
-        jumps = none if "differentiable" in self.capabilities else ~none
-        return Traits(none, jumps, jumps)
+        """Return what is known of the decisions.
+
+        By default they jump unless the map is differentiable, and every unknown of a linear map
+        is a cost.
+        """
+        count = len(model.unknowns)
+        jumps = np.full(count, "differentiable" not in self.capabilities)
+        return Traits(np.full(count, "linear" in self.capabilities), jumps, jumps)
 
     def features(self, model: Model, signals: Floats, lines: Indices) -> Floats:
         """Return a column of ones, the signals, and anything that the map derives from them."""
@@ -86,6 +90,10 @@ class SolutionMap(abc.ABC):
     def dual(self, constraint: str) -> tuple[int, float]:
         """Return the place of a constraint whose dual is observed, and the sign of that dual."""
         raise InputError("this kind of model has no duals")
+
+    def conditions(self, model: Model, held: Floats) -> Any:
+        """Return the KKT conditions, which only a map with matrices has."""
+        raise PlanningError(LACKING["matrices"])
 
     def facts(self, model: Model) -> Iterator[tuple[Any, ...]]:
         """Yield what a fingerprint covers: tuples of names that end in a number."""

@@ -43,7 +43,7 @@ class Model:
         observed: Sequence[str] | Mapping[str, Any] | None = None,
         row_weight: str | None = None,
     ) -> Model:
-        """Compile a forward model, or a `Problem`. The other arguments are a model file's keys."""
+        """Compile a forward model, a `Problem` or a `SolutionMap`, with a model file's keys."""
         if not isinstance(unknowns, Mapping) or not unknowns:
             raise InputError(
                 "there are no unknowns: list what is to be learned under [unknowns], "
@@ -116,8 +116,15 @@ class Model:
 
 def _solution_map(forward: Any, unknowns: Mapping[str, Unknown]) -> SolutionMap:
     """Ask a forward model for its own map, or else for a problem, which has one."""
+    if isinstance(forward, SolutionMap):
+        return forward
     name, stated = type(forward).__name__, forward
     if not hasattr(forward, "solution_map"):
+        if not hasattr(forward, "problem"):
+            raise InputError(
+                f"a {name} is not a forward model, which needs the method problem or solution_map; "
+                "to use a plain function, wrap it in an invopt.FunctionMap"
+            )
         stated = forward.problem(unknowns)
         if not hasattr(stated, "solution_map"):
             raise InputError(f"{name}.problem must return an invopt.Problem")

@@ -64,9 +64,8 @@ class Context:
 
     @functools.cached_property
     def kkt(self) -> Any:
-        """The `Kkt` conditions of a model that has matrices."""
-        source: Any = self.model.map
-        return source.conditions(self.model, self.region.start)
+        """The `Kkt` conditions of a model that has matrices. Any other raises `PlanningError`."""
+        return self.model.map.conditions(self.model, self.region.start)
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what `make` gives, calling it only the first time for each key."""

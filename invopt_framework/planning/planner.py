@@ -306,10 +306,10 @@ def _verdict(component: Any, task: Task) -> Suits:
     """Return how well a component suits a task, or raise its reason for refusing."""
     if reason := missing(component):
         raise PlanningError(reason)
-    for lacking in sorted(
-        set(getattr(component, "capabilities", ())) - task.model.map.capabilities
-    ):
-        raise PlanningError(LACKING.get(lacking, f"there is no capability {lacking!r}"))
+    for capability, lacking in LACKING.items():
+        required = capability in getattr(component, "capabilities", ())
+        if required and capability not in task.model.map.capabilities:
+            raise PlanningError(lacking)
     verdict = component.suits(task) if hasattr(component, "suits") else Suits()
     if isinstance(verdict, Refusal):
         raise PlanningError(verdict.reason)

@@ -6,6 +6,7 @@ import traceback
 from typing import Any, get_args
 
 from invopt_framework.base.errors import InvoptError, listed
+from invopt_framework.model.maps import LACKING
 from invopt_framework.planning.contracts import Form, Supply
 
 FORMS: tuple[Form, ...] = get_args(Form)
@@ -29,6 +30,9 @@ def lack(kind: str, component: Any) -> str | None:
     ways = _METHODS[kind]
     if not any(all(callable(declared(method)) for method in way) for way in ways):
         return f"needs the method {', or '.join(' and '.join(way) for way in ways)}"
+    required = declared("capabilities") if kind not in ("model", "backend") else None
+    if required is not None and not _holds(required, set | frozenset, tuple(LACKING)):
+        return _needs("capabilities", f"a frozenset drawn from {listed(LACKING)}")
     supply = 'either "optimality" or "duality"'
     if kind == "loss" and declared("terms") and declared("requires") not in get_args(Supply):
         return _needs("requires", supply)

@@ -92,6 +92,8 @@ def automatic_solver(model: Model) -> Solver:
 
 
 def _require_theorem(model: Model, data: Observations | None) -> None:
+    if "matrices" not in model.map.capabilities:
+        raise inapplicable("it needs a QP, and this model has no matrices")
     program, observed = model.program, model.observed
     if len(program.integer):
         raise inapplicable("it needs a convex problem, and this one has integer variables")

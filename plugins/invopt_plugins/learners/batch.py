@@ -67,12 +67,7 @@ def _fit_convex(
         result = fit.by_program()
     else:
         result = fit.by_gradients(region.project(sizes.centre, scale))
-    program = context.model.program
-    theta = (
-        result.theta
-        if program.definite and not len(program.integer)
-        else _untied(fit, result.theta)
-    )
+    theta = _untied(fit, result.theta) if _may_tie(context.model) else result.theta
     if (
         sized
         and result.status == "optimal"
@@ -82,6 +77,12 @@ def _fit_convex(
     fixed = invopt.with_fixed_scale(context, theta, scale) if sized and not pull else None
     notes = (ONE_SIZE,) * bool(sized) + (invopt.FREE_SCALE,) * (fixed is not None)
     return attrs.evolve(result, theta=theta if fixed is None else fixed, notes=notes)
+
+
+def _may_tie(model: invopt.Model) -> bool:
+    if "matrices" not in model.map.capabilities:
+        return bool(model.traits.jumps.any())
+    return not model.program.definite or len(model.program.integer) > 0
 
 
 def _untied(fit: ConvexFit, theta: Floats) -> Floats:

@@ -21,6 +21,7 @@ class ExactBatch:
 
     needs: ClassVar[tuple[invopt.Form, ...]] = ("terms",)
     takes: ClassVar[tuple[invopt.Supply, ...]] = ("optimality",)
+    capabilities: ClassVar[frozenset[invopt.Capability]] = frozenset({"matrices"})
 
     def fit(self, context: invopt.Context, data: invopt.Observations) -> invopt.Result:
         has_residuals = hasattr(context.loss, "residuals")

@@ -29,9 +29,11 @@ class Gradient:
     needs: ClassVar[tuple[Literal["gradient"], ...]] = ("gradient",)
 
     def suits(self, task: invopt.Task) -> invopt.Suits | invopt.Refusal:
-        program, unknowns = task.model.program, task.model.unknowns
-        if self.method == "multiplicative" and not np.isfinite(unknowns.lower).all():
+        if self.method == "multiplicative" and not np.isfinite(task.model.unknowns.lower).all():
             return invopt.Refusal("multiplicative steps need a lower bound on every unknown")
+        if "matrices" not in task.model.map.capabilities:
+            return invopt.Suits(30, "a step needs only one forward solve")
+        program = task.model.program
         # Where decisions jump, `newton` has to search, which only a small model can afford.
         large = not program.quadratic and program.n + program.m > 64
         slow = len(program.integer) and not program.point_count

@@ -36,6 +36,7 @@ class Implicit:
     batch_size: int = attrs.field(default=1, validator=invopt.positive)
 
     needs: ClassVar[tuple[Literal["terms"], ...]] = ("terms",)
+    capabilities: ClassVar[frozenset[invopt.Capability]] = frozenset({"matrices"})
 
     def suits(self, task: invopt.Task) -> invopt.Suits:
         return invopt.Suits(20, "the paper's method, which takes these choices")

@@ -10,6 +10,7 @@ largest absolute difference among the other variables.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import attrs
 import numpy as np
@@ -24,6 +25,8 @@ class AugmentedSuboptimality:
     """Suboptimality with a margin, which keeps the estimate away from ties."""
 
     margin: float = attrs.field(default=1.0, validator=invopt.positive)
+
+    capabilities: ClassVar[frozenset[invopt.Capability]] = frozenset({"matrices"})
 
     def suits(self, task: invopt.Task) -> invopt.Suits | invopt.Refusal:
         return no_gap_gradient(task) or invopt.Suits()

@@ -8,6 +8,7 @@ not be feasible. The smoothing μ makes it differentiable on an LP.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import attrs
 import numpy as np
@@ -24,6 +25,8 @@ class FenchelYoung:
     smoothing: float | None = attrs.field(
         default=None, validator=attrs.validators.optional(attrs.validators.ge(0))
     )
+
+    capabilities: ClassVar[frozenset[invopt.Capability]] = frozenset({"matrices"})
 
     def suits(self, task: invopt.Task) -> invopt.Suits | invopt.Refusal:
         if self.smoothing and len(task.model.program.integer):

@@ -22,6 +22,7 @@ class KktResidual:
     """How far the observed decision is from meeting the KKT conditions."""
 
     requires: ClassVar[Literal["duality"]] = "duality"
+    capabilities: ClassVar[frozenset[invopt.Capability]] = frozenset({"matrices"})
 
     def terms(
         self, context: invopt.Context, encoding: invopt.Encoding, values: Floats

@@ -17,6 +17,7 @@ class Suboptimality:
     """How much worse the observed decision is than the best one, in the objective."""
 
     requires: ClassVar[Literal["duality"]] = "duality"
+    capabilities: ClassVar[frozenset[invopt.Capability]] = frozenset({"matrices"})
 
     def suits(self, task: invopt.Task) -> invopt.Suits | invopt.Refusal:
         refusal = no_gap_gradient(task) if task.form == "gradient" else None

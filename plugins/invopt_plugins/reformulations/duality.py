@@ -27,6 +27,7 @@ class Duality:
 
     supplies: ClassVar[Literal["duality"]] = "duality"
     features: ClassVar[frozenset[invopt.Feature]] = frozenset()
+    capabilities: ClassVar[frozenset[invopt.Capability]] = frozenset({"matrices"})
 
     def suits(self, task: invopt.Task) -> invopt.Suits | invopt.Refusal:
         refusal = invopt.no_linear_kkt(task) or invopt.unknown_feasible_set(task)

@@ -17,6 +17,7 @@ class ExactKkt:
     supplies: ClassVar[Literal["optimality"]] = "optimality"
     features: ClassVar[frozenset[invopt.Feature]] = frozenset({"pairs"})
     native: ClassVar[bool] = True
+    capabilities: ClassVar[frozenset[invopt.Capability]] = frozenset({"matrices"})
 
     def suits(self, task: invopt.Task) -> invopt.Suits | invopt.Refusal:
         refusal = (

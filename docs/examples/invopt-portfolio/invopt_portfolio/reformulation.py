@@ -11,6 +11,7 @@ class KktSlacks:
 
     supplies = "optimality"
     features = frozenset({"pairs"})
+    capabilities = frozenset({"matrices"})
 
     def suits(self, task):
         program = task.model.program

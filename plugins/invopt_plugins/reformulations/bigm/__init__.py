@@ -29,6 +29,7 @@ class BigM:
 
     supplies: ClassVar[Literal["optimality"]] = "optimality"
     features: ClassVar[frozenset[invopt.Feature]] = frozenset({"integer"})
+    capabilities: ClassVar[frozenset[invopt.Capability]] = frozenset({"matrices"})
 
     def suits(self, task: invopt.Task) -> invopt.Suits | invopt.Refusal:
         return invopt.no_linear_kkt(task) or invopt.Suits()
