@@ -105,7 +105,8 @@ class QpForward(Forward):
             batches = (self.batch(theta, rows) for rows in self.chunks())
             self.kept["movable"] = np.any([(b.lower < b.upper).any(axis=0) for b in batches], 0)
         terms = self.program.unknown_terms("cost")
-        return np.isin(np.arange(len(theta)), terms.unknown[self.kept["movable"][terms.slot]])
+        costs = np.isin(np.arange(len(theta)), terms.unknown[self.kept["movable"][terms.slot]])
+        return costs | self.program.unknowns_in("hessian")
 
     def objective_parts(self, decisions: Decisions) -> Floats:
         return sensitivity.objective_parts(self.program, self.data.features, decisions.x)
