@@ -80,7 +80,7 @@ class ConvexFit:
     def is_as_low(self, rival: Floats, theta: Floats) -> bool:
         """Say whether a rival's objective is as low as θ's, for a loss that offers values."""
         rows = self._rows(theta)
-        return self._rows(rival)[0] <= rows[0] + _negligible(theta, *rows)
+        return self._rows(rival)[0] <= rows[0] + self._negligible(theta, *rows)
 
     def _pulled(self, program: invopt.Program) -> invopt.Program:
         if self.pull is None:
@@ -167,7 +167,8 @@ class ConvexFit:
             if value < least:
                 radius *= 2 if (np.abs(theta - best) > 0.99 * radius * self.scale).any() else 1
                 self.context.budget.best = theta
-                best, least, negligible = theta, value, _negligible(theta, value, values, gradients)
+                best, least = theta, value
+                negligible = self._negligible(theta, value, values, gradients)
             if not len(sides):
                 raise invopt.SolveError("no estimate: the loss is infinite at the start")
             reach = radius * self.scale
@@ -187,8 +188,13 @@ class ConvexFit:
             theta = region.clip(solution.x[:count])
         return invopt.Result(best, "approximate")
 
+    def _negligible(self, theta: Floats, value: float, values: Floats, gradients: Floats) -> float:
+        """Return a difference in the objective that is of no account beside its terms at θ.
 
-def _negligible(theta: Floats, value: float, values: Floats, gradients: Floats) -> float:
-    """Return a difference in the objective that is of no account beside its terms at θ."""
-    terms = max(abs(value), float(np.abs(values).sum()))
-    return _GAP * terms + _ROUNDING * float(np.abs(gradients).sum(axis=0) @ np.abs(theta))
+        The value may hold a constant, so the rows' spread measures them, or else their slopes.
+        """
+        weights = self.forward.data.weights
+        spread = float(np.abs(values - values.sum() * weights / weights.sum()).sum())
+        slopes = float(np.abs(gradients).sum(axis=0) @ np.abs(theta))
+        terms = max(spread, min(abs(value), 0.01 * slopes))
+        return _GAP * terms + _ROUNDING * (slopes + abs(value))
