@@ -52,7 +52,9 @@ def command(
     if "plugins" in settings:
         raise InputError("name a plugin's file with --plugin FILE")
     outcomes = []
-    for check in checks(kind, name, plugins=plugins, **settings | files):
+    with contextlib.redirect_stdout(sys.stderr):
+        suite = checks(kind, name, plugins=plugins, **settings | files)
+    for check in suite:
         with contextlib.redirect_stdout(sys.stderr):
             outcomes.append(outcome := check.outcome())
         if not as_json:

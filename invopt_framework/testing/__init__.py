@@ -38,4 +38,6 @@ def checks(kind: str, component: Any, /, *, plugins: Plugins = None, **options: 
             raise error
         subject = Subject(kind, name, candidates.built(name, given), known)
     suite = importlib.import_module(f"{__name__}.{kind}_checks")
-    return [Check(title, test, subject) for title, test in suite.suite(subject.component)]
+    # What a forward model claims shows only in the map that it builds for its example.
+    tests = suite.suite(subject if kind == "model" else subject.component)
+    return [Check(title, test, subject) for title, test in tests]

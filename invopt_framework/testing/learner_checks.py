@@ -16,12 +16,12 @@ from invopt_framework.model.observations import Observations
 from invopt_framework.planning.context import Context
 from invopt_framework.planning.contracts import Result, State, Update
 from invopt_framework.planning.planner import make_plan
-from invopt_framework.testing import cases
+from invopt_framework.testing import cases, shifts
 from invopt_framework.testing.cases import ALL, INTEGER, LP, SMOOTH, Case, on_each
 from invopt_framework.testing.core import Subject, Suite, expect, shown
 
-_Run = Callable[[Subject, Case, Observations], list[Floats]]
-"""Returns every estimate that a learner gives on some rows."""
+_Run = Callable[..., list[Floats]]
+"""Returns every estimate that a learner gives on some rows, with any `loss` that is named."""
 
 
 def suite(learner: Any) -> Suite:
@@ -36,13 +36,14 @@ def suite(learner: Any) -> Suite:
         # Decisions that jump leave a range of answers, so they only stand in for the smooth cases.
         recovers = on_each(functools.partial(_recovers, run, rows), SMOOTH, (LP, INTEGER))
         yield f"recovers a planted answer{way}", recovers
+        yield f"{shifts.TITLE}{way}", on_each(functools.partial(_shifted, run), SMOOTH[:1], ALL)
     if online:
         yield "state is plain and left unchanged", on_each(_state, ALL)
 
 
-def _context(subject: Subject, case: Case, rows: int | None) -> Context:
-    plan = make_plan(case.model, rows, {"learner": subject.component}, {}, subject.registry)
-    return Context(plan, subject.registry)
+def _context(subject: Subject, case: Case, rows: int | None, loss: Any = None) -> Context:
+    wanted = {"learner": subject.component, "loss": loss}
+    return Context(make_plan(case.model, rows, wanted, {}, subject.registry), subject.registry)
 
 
 def _estimate(theta: Any) -> Floats:
@@ -51,8 +52,10 @@ def _estimate(theta: Any) -> Floats:
     return np.array(theta)
 
 
-def _all_at_once(subject: Subject, case: Case, rows: Observations) -> list[Floats]:
-    result = subject.component.fit(_context(subject, case, len(rows)), rows)
+def _all_at_once(
+    subject: Subject, case: Case, rows: Observations, loss: Any = None
+) -> list[Floats]:
+    result = subject.component.fit(_context(subject, case, len(rows), loss), rows)
     expect(isinstance(result, Result), "fit must return an invopt.Result")
     return [_estimate(result.theta)]
 
@@ -62,8 +65,9 @@ def _one_by_one(
     case: Case,
     rows: Observations,
     watch: Callable[[State], None] = lambda state: None,
+    loss: Any = None,
 ) -> list[Floats]:
-    learner, context = subject.component, _context(subject, case, None)
+    learner, context = subject.component, _context(subject, case, None, loss)
     state, size = learner.start(context, None), getattr(learner, "batch_size", 1)
     estimates = [_estimate(state.get("theta"))]
     for top in range(0, len(rows), size):
@@ -105,6 +109,12 @@ def _recovers(run: _Run, count: int, subject: Subject, case: Case) -> None:
 
     complaint = f"{count} exact rows gave {shown(theta)}, and the truth is {shown(case.truth)}"
     expect(error(theta) <= (0.2 if case in SMOOTH else 0.5) * error(start), complaint)
+
+
+def _shifted(run: _Run, subject: Subject, case: Case) -> None:
+    rows = case.rows(5, noise=0.3)
+    usual = _context(subject, case, len(rows)).loss
+    shifts.expect_no_effect(usual, lambda loss: run(subject, case, rows, loss=loss)[-1])
 
 
 def _state(subject: Subject, case: Case) -> None:

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from invopt_framework.base.arrays import Floats
+from invopt_framework.api.fit import fit_table
+from invopt_framework.api.options import Recipe
 from invopt_framework.model.forward import Forward
 from invopt_framework.model.observations import Observations
 from invopt_framework.planning.context import Context
 from invopt_framework.planning.contracts import Form
 from invopt_framework.planning.vetting import FORMS
-from invopt_framework.testing import cases
+from invopt_framework.testing import cases, shifts
 from invopt_framework.testing.cases import ALL, Case, on_each
 from invopt_framework.testing.core import Subject, Suite, expect, expect_close, shown
 
@@ -34,6 +36,7 @@ def suite(loss: Any) -> Suite:
     # A margin asks for more than optimality, so the truth need not do best.
     for form in () if getattr(loss, "margin", 0) else forms:
         yield f"{form} least at the truth", on_each(functools.partial(_least, form), ALL)
+    yield shifts.TITLE, on_each(_shifted, cases.SMOOTH[:1], ALL)
 
 
 def _losses(context: Context, forward: Forward, theta: Floats) -> Floats:
@@ -126,3 +129,12 @@ def _least(form: Form, subject: Subject, case: Case) -> None:
     others = [_losses(context, forward, theta).mean() for theta in cases.trials(case, 3)]
     said = f"with no noise the truth scores {least:.6g}, and other values {shown(others)}"
     expect(min(others) >= least - 1e-6 and max(others) > least + 1e-6, said)
+
+
+def _shifted(subject: Subject, case: Case) -> None:
+    rows = case.rows(10, noise=0.3)
+
+    def estimate(loss: Any) -> Floats:
+        return fit_table(case.model, rows, Recipe({"loss": loss}, {}, subject.registry)).vector
+
+    shifts.expect_no_effect(subject.component, estimate)

@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 from unittest import SkipTest
@@ -20,6 +20,7 @@ from invopt_framework.files.model_file import load_model, make_model
 from invopt_framework.files.model_keys import built, key_names
 from invopt_framework.files.tables import read_observations
 from invopt_framework.files.text import read_text
+from invopt_framework.model.maps import LACKING
 from invopt_framework.model.model import Model
 from invopt_framework.model.observations import Observations
 from invopt_framework.model.region import Region
@@ -27,7 +28,7 @@ from invopt_framework.model.unknowns import Unknown
 from invopt_framework.planning.registry import Registered, Registry
 from invopt_framework.programs.convexity import curvature
 from invopt_framework.qp.compiling import not_convex
-from invopt_framework.testing import cases
+from invopt_framework.testing import cases, map_checks
 from invopt_framework.testing.core import Nonconformance, Subject, Suite, expect, shown
 
 _DRAWS = 12
@@ -35,13 +36,41 @@ _DRAWS = 12
 _REFUSALS = {"affine in the unknowns": "not affine", "convex": "not convex"}
 
 
-def suite(factory: Any) -> Suite:
-    """Yield the checks."""
-    yield "shapes", functools.partial(_builds, "shapes")
-    yield "affine in the unknowns", functools.partial(_builds, "affine in the unknowns")
-    yield "convex", _convex
+def suite(subject: Subject) -> Suite:
+    """Yield the checks of a problem or of a map of its own, and those of the map's capabilities."""
+    if hasattr(subject.component, "solution_map"):
+        yield "shapes", functools.partial(_on_map, "shapes", map_checks.shapes)
+        for title, test in (
+            ("is repeatable", map_checks.repeatable),
+            ("rows are independent", map_checks.independent),
+            ("traits hold", map_checks.traits),
+        ):
+            yield title, functools.partial(_on_map, title, test)
+    else:
+        yield "shapes", functools.partial(_builds, "shapes")
+        yield "affine in the unknowns", functools.partial(_builds, "affine in the unknowns")
+        yield "convex", _convex
     yield "inputs unchanged", _inputs_unchanged
     yield "has an optimum", _has_optimum
+    claimed = _claimed(subject)
+    for capability, test in map_checks.CAPABILITIES.items():
+        if capability in claimed:
+            yield capability, functools.partial(_on_map, capability, test)
+
+
+def _claimed(subject: Subject) -> Collection[str]:
+    """Return the capabilities of the example's map. If it does not build, "shapes" says why."""
+    try:
+        return _built(subject, "shapes").map.capabilities
+    except (Exception, SystemExit):
+        return ()
+
+
+def _on_map(check: str, test: map_checks.MapTest, subject: Subject) -> None:
+    model = _built(subject, check)
+    for name in set(model.map.capabilities) - LACKING.keys() if check == "shapes" else ():
+        raise Nonconformance(str(unrecognised("capability", name, LACKING)))
+    test(cases.forward(model, _rows(subject, model)), _thetas(model))
 
 
 def _example(subject: Subject) -> Any:
@@ -124,11 +153,13 @@ def _inputs_unchanged(subject: Subject) -> None:
     own = {key: keys[key] for key in key_names(subject.component) if key in keys}
     forward = built(subject.component, own, folder, ())
     unknowns = {name: Unknown.of(name, given) for name, given in keys["unknowns"].items()}
+    method = "solution_map" if hasattr(forward, "solution_map") else "problem"
     with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
-        before, first = repr((forward, unknowns)), repr(forward.problem(unknowns))
-        expect(repr((forward, unknowns)) == before, "problem() changed its keys or the unknowns")
-        second = repr(forward.problem(unknowns))
-        expect(first == second, "problem() gave another problem when it was called again")
+        before, first = repr((forward, unknowns)), repr(getattr(forward, method)(unknowns))
+        expect(repr((forward, unknowns)) == before, f"{method}() changed its keys or the unknowns")
+        if method == "problem":
+            second = repr(forward.problem(unknowns))
+            expect(first == second, "problem() gave another problem when it was called again")
 
 
 def _has_optimum(subject: Subject) -> None:

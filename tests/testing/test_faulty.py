@@ -220,6 +220,12 @@ class ReadsNan(type(shipped("loss", "squared"))):
         return super().terms(context, encoding, np.nan_to_num(values))
 
 
+def drifting(pair):
+    """Add a constant that falls with every call, so that each trial seems a gain."""
+    return pair[0] - 1e-3 * next(counter) ** 1.5, pair[1]
+
+
+CONSTANT = "a constant added to the loss changes nothing"
 LOSSES = [
     ("suits gives a verdict", undecided(loss("squared"))),
     ("residuals and terms agree", loss("squared", terms=doubled)),
@@ -230,6 +236,7 @@ LOSSES = [
     ("convex, with that gradient", loss("fenchel-young", gradient=lambda r: (r[0], 1.2 * r[1]))),
     ("convex, with that gradient", loss("fenchel-young", gradient=lambda r: (-r[0], -r[1]))),
     ("residuals least at the truth", loss("squared", residuals=lambda r: (-r[0], r[1]))),
+    (CONSTANT, loss("squared", residuals=drifting)),
     ("terms least at the truth", loss("squared", terms=lambda p: p.within(p.lower, p.upper))),
     ("gradient least at the truth", loss("fenchel-young", gradient=lambda r: (0 * r[0], r[1]))),
 ]
@@ -263,7 +270,26 @@ class Online:
         return invopt.Update(self.spoil(state, self.sound.update(context, state, forward).state))
 
 
+class Relative:
+    """Takes gradient steps until the gain is a small share of the loss, whatever its sign."""
+
+    needs = ("gradient",)
+
+    def __init__(self, size):
+        self.size = size
+
+    def fit(self, context, data):
+        forward, theta, last = context.forward(data), context.region.start, math.inf
+        while True:
+            losses, gradients = context.loss.gradient(context, forward, theta)
+            if abs(last - losses.mean()) <= 1e-3 * self.size(losses.mean()):
+                return invopt.Result(theta)
+            theta, last = context.region.clip(theta - gradients.mean(axis=0)), losses.mean()
+
+
 LEARNERS = [
+    (CONSTANT, Relative(abs)),
+    (CONSTANT, Relative(lambda value: min(value, 0.01))),
     ("suits gives a verdict", undecided(Learner())),
     ("stays inside the allowed set", Learner(bounded=False)),
     ("stays inside the allowed set", Learner(related=False)),
@@ -308,7 +334,9 @@ def test_the_check_catches_its_fault(kind, name, component):
 def test_without_their_faults_they_pass_and_every_check_has_a_fault(kind):
     outcomes = [check.outcome() for component in SOUND[kind] for check in checks(kind, component)]
     assert [outcome for outcome in outcomes if outcome.result != "passed"] == []
-    assert {outcome.check for outcome in outcomes} == {name for name, _ in FAULTY[kind]}
+    # test_faulty_maps.py has the faults of each capability.
+    checked = {outcome.check for outcome in outcomes} - set(invopt.Capability.__args__)
+    assert checked == {name for name, _ in FAULTY[kind]}
 
 
 def test_a_skip_gives_its_reason():
