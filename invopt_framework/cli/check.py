@@ -24,7 +24,7 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.argument("name")
 @click.option("--example", type=_FILE, help="For a forward model: a model file of its kind.")
 @click.option("--data", type=_FILE, help="For a forward model: a table of signals to try.")
-@options.settings
+@options.assignments
 @options.plugin_files
 @options.as_json
 def command(
@@ -32,7 +32,7 @@ def command(
     name: str,
     example: str | None,
     data: str | None,
-    settings: dict[str, str],
+    assignments: dict[str, str],
     plugins: tuple[str, ...],
     as_json: bool,
 ) -> None:
@@ -49,11 +49,11 @@ def command(
         raise InputError(f"name the model's kind, and then add --example {name}")
     if name.endswith(".py"):
         raise InputError(f"name the {kind} as its hook does, and then add --plugin {name}")
-    if "plugins" in settings:
+    if "plugins" in assignments:
         raise InputError("name a plugin's file with --plugin FILE")
     outcomes = []
     with contextlib.redirect_stdout(sys.stderr):
-        suite = checks(kind, name, plugins=plugins, **settings | files)
+        suite = checks(kind, name, plugins=plugins, **assignments | files)
     for check in suite:
         with contextlib.redirect_stdout(sys.stderr):
             outcomes.append(outcome := check.outcome())

@@ -10,7 +10,7 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats
 from invopt_framework.api.fit import fit_table
-from invopt_framework.api.options import Recipe
+from invopt_framework.api.options import Settings
 from invopt_framework.model.forward import Forward
 from invopt_framework.model.observations import Observations
 from invopt_framework.planning.context import Context
@@ -135,6 +135,6 @@ def _shifted(subject: Subject, case: Case) -> None:
     rows = case.rows(10, noise=0.3)
 
     def estimate(loss: Any) -> Floats:
-        return fit_table(case.model, rows, Recipe({"loss": loss}, {}, subject.registry)).vector
+        return fit_table(case.model, rows, Settings({"loss": loss}, {}, subject.registry)).vector
 
     shifts.expect_no_effect(subject.component, estimate)
