@@ -124,7 +124,8 @@ class Search:
                 best = self._descend(costs.best, tolerance)
             best = self._scans(best)
             gained = self.differs(best, before)
-            self.unfinished = gained and not self.affordable()
+            unsettled = gained or (self.starts == 1 and noise.lacks_fit(self.misfit, best))
+            self.unfinished = unsettled and not self.affordable()
             if self.unfinished or not gained or not (self.free & ~self.pooled).any():
                 break
         return self._descend(best, tolerance)
