@@ -25,7 +25,9 @@ def scan(misfit: Misfit, best: Score, j: int, rng: np.random.Generator) -> Score
     stretch. If that gains nothing, it moves to the middle of the stretch.
     """
     line = _Line(misfit, best, j)
-    ends = [line.walk(sign * _LADDER * 2 ** -rng.random()) for sign in (-1, 1)]
+    # No descent can finish the search of a step function, so its steps begin finer.
+    ladder = np.union1d(_LADDER, _LADDER / 16 ** misfit.context.model.traits.stepwise[j])
+    ends = [line.walk(sign * ladder * 2 ** -rng.random()) for sign in (-1, 1)]
     found = min(line.scores.values())
     starts = [found] if found.beats(best, misfit.negligible) else []
     starts = starts or [line.at(beyond) for flat, beyond in ends if flat and beyond is not None]
