@@ -58,8 +58,9 @@ def fit(
     processes, or a Dask `scheduler`, share the work on a large table. `progress` is called with
     the work done, and its total.
 
-    `effort` multiplies the search's budget. After `max_time` seconds, or Ctrl-C, a fit of the whole
-    table gives its best estimate so far, with the status `time-limit` or `interrupted`.
+    `effort` multiplies the search's budget. After `max_time` seconds, or Ctrl-C, the fit gives its
+    best estimate so far, with the status `time-limit` or `interrupted`. With a `state`, Ctrl-C
+    saves that and is raised.
     """
     wanted = {"learner": learner, "loss": loss, "reformulation": reformulation, "backend": backend}
     settings = Settings(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
@@ -90,10 +91,16 @@ def fit_table(
         return attrs.evolve(estimate, observations=len(rows), held_out=held_out)
     trace = Trace(model.unknowns.names)
     with journal(model, settings, state, append, context) as run:
-        for step in run.steps((rows[i : i + 1] for i in range(len(rows))), trace_file):
-            trace.add(step)
-            if progress is not None:
-                progress(run.read, len(rows))
+        try:
+            for step in run.steps((rows[i : i + 1] for i in range(len(rows))), trace_file):
+                trace.add(step)
+                if progress is not None:
+                    progress(run.read, len(rows))
+        except KeyboardInterrupt:
+            # A state keeps the estimate, for a rerun to carry on from.
+            if state is not None or not (settings.keeps_best and run.stream.progress.updates):
+                raise
+            run.stopped, run.stream.context.budget.deadline = "interrupted", 0.0
     return attrs.evolve(concluded(run, used), trace=trace, held_out=held_out)
 
 
@@ -103,9 +110,9 @@ def concluded(run: Journal, rows: Observations, whole: bool = True) -> Estimate:
     `whole` says that these are all such rows of the input, and not only the last.
     """
     estimate = run.stream.estimate
-    if run.out_of_time:
-        note = f"The time ran out after {run.read} rows of this input."
-        estimate = attrs.evolve(estimate, status="time-limit", notes=(*estimate.notes, note))
+    if run.stopped:
+        note = f"The fit was stopped after {run.read} rows of this input."
+        estimate = attrs.evolve(estimate, status=run.stopped, notes=(*estimate.notes, note))
     whole = whole and run.read == estimate.observations
     if whole:
         _check_informative(rows)

@@ -9,6 +9,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import attrs
 
@@ -41,7 +42,7 @@ def journal(
     if path is None:
         if append:
             raise InputError("append adds rows to a saved state, so it needs a state file")
-        yield Journal(Stream.on(context or settings.context(model, None), settings.warm_start))
+        yield Journal(_started(context or settings.context(model, None), settings.warm_start))
         return
     settings = attrs.evolve(settings, online_for="a state file")
     with locked(path):
@@ -49,21 +50,31 @@ def journal(
             context, progress, inputs = snapshot.load(path, model, settings)
             stream = Stream.on(context, None, progress, inputs)
         else:
-            stream = Stream.on(settings.context(model, None), settings.warm_start)
+            stream = _started(settings.context(model, None), settings.warm_start)
         run = Journal(stream, path, append)
         with run.saving():
             yield run
 
 
+def _started(context: Context, warm_start: Any) -> Stream:
+    """Return a new stream. If the time runs out in its warm start, it stands where that got to."""
+    try:
+        return Stream.on(context, warm_start)
+    except OutOfTime:
+        best = context.budget.best
+        theta = context.region.start if best is None else best
+        return Stream.on(context, progress=snapshot.Progress({"theta": theta}))
+
+
 class Journal:
-    """A stream on one input."""
+    """A stream on one input. `stopped` is the status of a run that did not reach its end."""
 
     def __init__(
         self, stream: Stream, path: str | os.PathLike[str] | None = None, append: bool = False
     ) -> None:
         self.stream, self.path, self.append = stream, path, append
         self.notes: tuple[str, ...] = ()
-        self.out_of_time = False
+        self.stopped: str | None = None
         progress = stream.progress
         self._all = Digest(progress.rows, progress.hash, progress.marks)
         # Rows that came one by one from Python count as the first input.
@@ -95,7 +106,7 @@ class Journal:
                 stream.context.budget.spend(0.0)
                 step = stream.consume(row)
             except OutOfTime:
-                self.out_of_time = True
+                self.stopped = "time-limit"
                 return
             if trace is not None:
                 trace.add(step)

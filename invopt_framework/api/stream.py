@@ -89,10 +89,12 @@ class Stream:
     ) -> Stream:
         """Carry on from a saved state, with the plan and options that it holds.
 
-        Components and options may be given as for `Stream`, but only the backend may differ.
+        Components and options may be given as for `Stream`, but only the backend and the effort
+        may differ.
         """
         wanted = {kind: given.pop(kind, None) for kind in KINDS}
-        settings = Settings(wanted, given, plugins)
+        effort = given.pop("effort", 1.0)
+        settings = Settings(wanted, given, plugins, effort=effort)
         context, progress, inputs = snapshot.load(path, checked(model), settings)
         return cls.on(context, None, progress, inputs)
 

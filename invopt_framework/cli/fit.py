@@ -56,7 +56,10 @@ from invopt_framework.inference.trace import Trace
 @click.option("--append", is_flag=True, help="DATA is new to the state, not a rerun.")
 @click.option("--effort", default=1.0, metavar="N", help="Multiply the search's budget by this.")
 @click.option(
-    "--max-time", type=float, metavar="SECONDS", help="Stop then, with the best estimate so far."
+    "--max-time",
+    type=float,
+    metavar="SECONDS",
+    help="Stop then, with the best estimate so far. With --by, each group has this long.",
 )
 @click.option("--by", metavar="COLUMN", help="Give one estimate for each value in this column.")
 @click.option("--jobs", default=1, metavar="N", help="Processes to use; -1 is one on each core.")
@@ -124,7 +127,7 @@ def command(
                 rows = read_observations(model, data)
                 result = fit_table(model, rows, settings, moved, state, append, trace_file)
         with progress_bar("Checking the estimate"):
-            summary = result.to_dict(identification=identification)
+            summary, interrupted = _summary(result, identification)
         # The estimate is printed even if a file cannot be written, and the other way round.
         stack.callback(_write, result, summary, out, trace, report)
         if as_json:
@@ -134,10 +137,24 @@ def command(
         else:
             click.echo(nl=live)
             show_estimate(result, identification=identification)
-    if isinstance(result, Estimate) and result.status == "interrupted":
+    if interrupted:
         raise KeyboardInterrupt
     if isinstance(result, GroupEstimates) and result.failures:
         sys.exit(max(error.exit_code for error in result.failures.values()))
+
+
+def _summary(
+    result: Estimate | GroupEstimates, identification: bool
+) -> tuple[dict[str, Any], bool]:
+    """Return the result's JSON, and whether Ctrl-C came. During intervals, it ends only those."""
+    try:
+        summary = result.to_dict(identification=identification)
+    except KeyboardInterrupt:
+        if not isinstance(result, Estimate):
+            raise
+        result.context.budget.deadline = 0.0
+        return result.to_dict(identification=identification), True
+    return summary, summary.get("status") == "interrupted"
 
 
 def _check_groups(groups: GroupEstimates) -> None:
