@@ -97,7 +97,7 @@ class _Calls(Forward):
 
     def solve(self, theta: Floats) -> Decisions:
         x = self._decided(theta, slice(None))
-        found = Decisions.blank(theta.copy(), *x.shape, 0)
+        found = Decisions.blank(theta.copy(), len(x), x.shape[1], 0)
         solved = np.isfinite(x).all(axis=1)
         found.x[solved], found.outcome[~solved] = x[solved], OUTCOMES.index("undefined")
         return found

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from invopt_framework.base.arrays import Floats
 from invopt_framework.api.fit import fit_table
 from invopt_framework.api.options import Settings
+from invopt_framework.base.arrays import Floats
 from invopt_framework.model.forward import Forward
 from invopt_framework.model.observations import Observations
 from invopt_framework.planning.context import Context

@@ -30,7 +30,7 @@ _PATH_STEP = 1e-2
 _HALVINGS = 16
 
 
-def shapes(forward: Forward, thetas: Floats) -> None:
+def _shapes(forward: Forward, thetas: Floats) -> None:
     """Check that `solve` gives finite decisions of the right shape, at the θ that it was given."""
     shape = len(forward.data), len(forward.model.variables)
     for theta in thetas:
@@ -41,7 +41,7 @@ def shapes(forward: Forward, thetas: Floats) -> None:
         expect_close(found.theta, theta, "the decisions' theta", 0.0)
 
 
-def repeatable(forward: Forward, thetas: Floats) -> None:
+def _repeatable(forward: Forward, thetas: Floats) -> None:
     """Check that a solve depends on no earlier one, and overwrites nothing."""
     given, features = thetas.copy(), forward.data.features.copy()
     first = [(found := forward.solve(theta), found.x.copy()) for theta in given]
@@ -52,7 +52,7 @@ def repeatable(forward: Forward, thetas: Floats) -> None:
         expect_close(forward.solve(theta).x, x, f"a second solve at {shown(theta)}", 1e-9)
 
 
-def independent(forward: Forward, thetas: Floats) -> None:
+def _independent(forward: Forward, thetas: Floats) -> None:
     """Check that a row alone, as on a stream, gets the decision that it gets in a table."""
     for theta in thetas[1:4]:
         together = forward.solve(theta).x
@@ -61,7 +61,7 @@ def independent(forward: Forward, thetas: Floats) -> None:
             expect_close(alone.x[0], together[i], f"the decision of row {line} alone")
 
 
-def traits(forward: Forward, thetas: Floats) -> None:
+def _traits(forward: Forward, thetas: Floats) -> None:
     """Check that decisions jump only with the unknowns marked so, and a free scale is free."""
     known, names = forward.model.traits, forward.model.unknowns.names
     for j in np.flatnonzero(~known.jumps)[:8]:
@@ -199,6 +199,12 @@ def _matrices(forward: Forward, thetas: Floats) -> None:
             expect_close(program.objective(found.x[i]), least, "a decision's objective")
 
 
+OF_EVERY_MAP: dict[str, MapTest] = {
+    "shapes": _shapes,
+    "is repeatable": _repeatable,
+    "rows are independent": _independent,
+    "traits hold": _traits,
+}
 CAPABILITIES: dict[Capability, MapTest] = {
     "differentiable": _differentiable,
     "smoothable": _smoothable,

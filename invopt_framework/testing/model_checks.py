@@ -39,12 +39,7 @@ _REFUSALS = {"affine in the unknowns": "not affine", "convex": "not convex"}
 def suite(subject: Subject) -> Suite:
     """Yield the checks of a problem or of a map of its own, and those of the map's capabilities."""
     if hasattr(subject.component, "solution_map"):
-        yield "shapes", functools.partial(_on_map, "shapes", map_checks.shapes)
-        for title, test in (
-            ("is repeatable", map_checks.repeatable),
-            ("rows are independent", map_checks.independent),
-            ("traits hold", map_checks.traits),
-        ):
+        for title, test in map_checks.OF_EVERY_MAP.items():
             yield title, functools.partial(_on_map, title, test)
     else:
         yield "shapes", functools.partial(_builds, "shapes")

@@ -11,10 +11,11 @@ import numpy as np
 from invopt_framework.base.arrays import Floats, Sparse
 from invopt_framework.model.encoding import Encoding
 from invopt_framework.model.observations import Observations
-from invopt_framework.model.region import with_distance
 from invopt_framework.planning.context import Context
 from invopt_framework.planning.vetting import FORMS
+from invopt_framework.programs.distances import with_distance
 from invopt_framework.programs.program import Program, Quadratic
+from invopt_framework.qp.forward import QpForward
 from invopt_framework.testing import cases
 from invopt_framework.testing.cases import CONTINUOUS, LP, Case, on_each
 from invopt_framework.testing.core import Subject, Suite, expect, expect_close, shown
@@ -74,7 +75,7 @@ class _Trial:
         forward = self.context.model.program.at(self.row.features[0], self.theta)
         values = forward.activity(decision)
         broken = np.maximum(forward.lower - values, values - forward.upper).max()
-        return max(broken, forward.objective(decision) - forward.objective(self.optima[0]))
+        return float(max(broken, forward.objective(decision) - forward.objective(self.optima[0])))
 
 
 def _trials(subject: Subject, case: Case) -> Iterator[_Trial]:
@@ -151,7 +152,8 @@ def _no_gap(subject: Subject, case: Case) -> None:
 def _gap(subject: Subject, case: Case) -> None:
     for trial in _trials(subject, case):
         for tilt in 3 * np.vstack((np.eye(3), -np.eye(3))):
-            x = cases.forward(case.model, trial.row).solve(trial.theta, tilt[None]).x[0]
+            forward = QpForward(case.model, trial.row, cases.solver(case.model))
+            x = forward.solve(trial.theta, tilt[None]).x[0]
             if trial.regret(x) > 1e-2:
                 complaint = f"it finds no gap at {shown(x)}, which is not optimal"
                 expect(_least_gap(trial, x) > 1e-6, complaint)
