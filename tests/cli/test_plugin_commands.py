@@ -68,7 +68,7 @@ def test_plugins_lists_providers_options_and_what_can_run(invopt):
 @pytest.mark.parametrize(
     ("line", "code", "words"),
     [
-        ("loss mine", 0, "2 passed"),
+        ("loss mine", 0, "3 passed"),
         ("loss mine --set gain=2", 1, "failed   weights give the slope"),
         ("loss unlicensed", 3, "skipped  weights give the slope: unlicensed cannot run: it has no"),
         ("loss keyed", 2, "--set key=VALUE"),
@@ -153,7 +153,7 @@ def invopt_forward_models():
 @pytest.mark.parametrize(
     ("old", "new", "line", "code", "words"),
     [
-        ("", "", "model store", 0, "5 passed"),
+        ("", "", "model store", 0, "10 passed"),
         ('{"room"', '{"rom"', "model store", 1, "signal 'rom'; did you mean 'room'"),
         ("lower=5", "lower=self.least", "model store", 1, "'least' (HERE, line "),
         ("", "", "model store.toml", 2, "--example store.toml"),
