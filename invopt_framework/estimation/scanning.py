@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+
 import numpy as np
 
 from invopt_framework.base.arrays import Floats
@@ -14,7 +16,10 @@ _LADDER = 2.0 ** np.arange(-9, 3)
 _HOPELESS = 5.0
 """A side is given up once the loss has risen by this factor."""
 
-_HALVINGS = 4
+_HALVINGS, _HALVINGS_AT_A_JUMP = 12, 4
+_AT_THE_EDGE = 1.02
+"""A point is just beyond a flat stretch if its loss is within this factor."""
+
 _STEPS = 10
 
 
@@ -67,15 +72,24 @@ class _Line:
 
     def walk(self, steps: Floats) -> tuple[float, float | None]:
         """Take ever longer steps. Return the last at which nothing has changed, and the next."""
-        flat, beyond = 0.0, None
-        for t in dict.fromkeys(np.clip(steps, *self.room).tolist()):
-            if beyond is None:
-                flat, beyond = (t, None) if self.is_flat(t) else (flat, t)
+        rungs = list(dict.fromkeys(np.clip(steps, *self.room).tolist()))
+        # The points that change nothing form an interval, so its end can be bisected.
+        first = 0
+        if self.is_flat(rungs[0]):
+            first = bisect.bisect(rungs, False, lo=1, key=lambda t: not self.is_flat(t))
+        for t in rungs[first:]:
             score = self.at(t)
             if score.failed > self.best.failed or score.value > _HOPELESS * self.best.value:
                 break
-        for _ in range(_HALVINGS if flat else 0):
-            if beyond is not None:
-                between = (flat + beyond) / 2
-                flat, beyond = (between, beyond) if self.is_flat(between) else (flat, between)
+        if first == len(rungs):
+            return rungs[-1], None
+        return self._edge(rungs[first - 1], rungs[first]) if first else (0.0, rungs[0])
+
+    def _edge(self, flat: float, beyond: float) -> tuple[float, float]:
+        jumps = self.misfit.context.model.traits.jumps[self.j]
+        for _ in range(_HALVINGS_AT_A_JUMP if jumps else _HALVINGS):
+            if not jumps and self.at(beyond).value <= _AT_THE_EDGE * self.best.value:
+                break
+            between = (flat + beyond) / 2
+            flat, beyond = (between, beyond) if self.is_flat(between) else (flat, between)
         return flat, beyond

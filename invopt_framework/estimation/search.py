@@ -100,21 +100,14 @@ class Search:
                     weights = noise.search_weights(self.misfit, best)
                     self.misfit = self.misfit.replaced(weights=weights)
                     best = descend(self.misfit, self.misfit.rescored(best), tolerance=1e-4)
-            enough = 1 if self.traits.monotone else _AGREEING[noise.lacks_fit(self.misfit, best)]
-            exact = self.misfit.is_zero(best) and self.misfit.pull is None
-            if (
-                exact
-                or self.wavers
-                or agreeing >= enough * self.budget.effort
-                or not self.affordable()
-            ):
+            if self._settled(best, agreeing) or not self.affordable():
                 break
         assert best is not None
         return best
 
     def improve(self, best: Score, tolerance: float = 1e-8) -> Score:
         """Take turns at the local methods, for as long as they gain."""
-        best = self._descend(best, tolerance)
+        best = descended = self._descend(best, tolerance)
         for _ in range(_MOST_ROUNDS):
             before = best
             if self.pooled.any() and "pool" not in OFF:
@@ -128,10 +121,12 @@ class Search:
             self.unfinished = unsettled and not self.affordable()
             if self.unfinished or not gained or not (self.free & ~self.pooled).any():
                 break
-        return self._descend(best, tolerance)
+        gained = best.beats(descended, self.misfit.negligible)
+        return self._descend(best, tolerance) if gained else best
 
     def polish(self, best: Score, thoroughly: bool = True) -> Score:
         """Adapt a fit to new rows or weights, by descent alone unless `thoroughly`."""
+        thoroughly = thoroughly and not self.traits.monotone
         best = self.improve(best) if thoroughly else self._descend(best, 1e-7)
         self.budget.best = best.theta
         return best
@@ -156,6 +151,15 @@ class Search:
             idle |= self.pooled & ~cast(Linear, self.misfit.forward).may_matter(best.theta)
         return idle
 
+    def _settled(self, best: Score, agreeing: int) -> bool:
+        """Say whether further starts are unlikely to gain, now that so many agree on a fit."""
+        if self.wavers or (self.misfit.is_zero(best) and self.misfit.pull is None):
+            return True
+        doubtful = noise.lacks_fit(self.misfit, best)
+        if self.traits.monotone and not doubtful and self.budget.effort <= 1:
+            return True
+        return agreeing >= max(_AGREEING[doubtful] * self.budget.effort, _AGREEING[0])
+
     def _cost_search(self, best: Score) -> CostSearch:
         """Return a search from a score. A pool stays true while the feasible sets stay the same."""
         self.methods["a pool of decisions"] = None
@@ -173,6 +177,9 @@ class Search:
     def _starts(self) -> Iterator[Start]:
         sizes, region = self.misfit.sizes, self.context.region
         lean = _LEAN * ("lean" not in OFF)
+        if self.traits.monotone:
+            # Such a loss is nearly convex, and a descent alone is far quicker than the path.
+            yield Start(sizes.centre, mus=())
         yield Start(sizes.centre, MUS[3:], lean)
         yield Start(sizes.centre, MUS)
         width = np.clip((region.upper - region.lower) / sizes.scale, 1.0, _WIDEST)
@@ -188,7 +195,7 @@ class Search:
         theta = start.theta
         if self.budget.best is None:
             self.budget.best = theta
-        if "smoothable" in self.capabilities and "path" not in OFF:
+        if start.mus and "smoothable" in self.capabilities and "path" not in OFF:
             self.methods["barrier continuation"] = None
             before = self.budget.spent
             theta = follow_path(self.misfit, theta, start.mus, start.lean, self.balance)
