@@ -46,6 +46,7 @@ _CENTRE_PRICE = 1e-4
 """The share of a prior or of the duals' loss that the move off a tie may add."""
 
 _STIFFEST = 1e10
+_EXPLORATIONS, _RAYS, _HITS = 4, 512, 4
 
 
 class CostSearch:
@@ -118,6 +119,22 @@ class CostSearch:
                 return
             target = None if added else target
 
+    def binding(self) -> Floats:
+        """Return how often each row is among the first to get worse, along rays from the best."""
+        theta, count = self.best.theta, len(self.misfit.data)
+        for _ in range(_EXPLORATIONS):
+            self._explore(theta)
+        cuts, rows = self.pool.cuts(theta)
+        # Some rays move only a few of the costs, since rows often bound those one at a time.
+        moved = self.rng.random((_RAYS, len(theta))) < self.rng.random((_RAYS, 1))
+        rays = self.rng.normal(size=moved.shape) * moved * self.free * self.scale
+        room = np.maximum(cuts @ np.append(theta, 1.0), 1e-100)
+        speeds = np.zeros((count, _RAYS))
+        np.maximum.at(speeds, rows, -(cuts[:, :-1] @ rays.T) / room[:, None])
+        ranks = (-speeds).argsort(axis=0).argsort(axis=0)
+        hits: Floats = ((speeds > 0) * (ranks < _HITS) / 2.0 ** ranks.clip(max=_HITS)).sum(axis=1)
+        return hits
+
     def _proposal(self) -> Floats | None:
         """Return costs that the pool expects to be better, if it knows of any."""
         pool, theta, smooth = self.pool, self.best.theta, self._smooth_terms()
@@ -169,7 +186,7 @@ class CostSearch:
             sign * np.column_stack((rows, -bound))[apart & np.isfinite(bound)]
             for sign, bound in ((1.0, limits.lower), (-1.0, limits.upper))
         ]
-        cuts = np.vstack((self.pool.cuts(theta), *sides))
+        cuts = np.vstack((self.pool.cuts(theta)[0], *sides))
         sizes = np.linalg.norm(cuts[:, :-1] * self.scale * self.free, axis=1)
         cuts = cuts[sizes > 1e-9 * sizes.max()] / sizes[sizes > 1e-9 * sizes.max(), None]
         # Drop duplicate cuts, since each adds a barrier term.

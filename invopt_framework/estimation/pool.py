@@ -100,10 +100,9 @@ class Pool:
         covariance: Floats = away.T @ away
         return covariance
 
-    def cuts(self, theta: Floats) -> Floats:
-        """Return the planes on (θ, 1) whose positive side keeps each row from a worse member."""
+    def cuts(self, theta: Floats) -> tuple[Floats, Indices]:
+        """Return the planes on (θ, 1) that keep a row from a worse member, and each one's row."""
         winners = self.costs(theta).argmin(axis=1)
         current = self.losses[np.arange(len(winners)), winners][:, None]
         row, member = np.nonzero(self.held & (self.losses > current + _TIE * np.abs(current)))
-        cuts: Floats = self.parts[row, member] - self.parts[row, winners[row]]
-        return cuts
+        return self.parts[row, member] - self.parts[row, winners[row]], row

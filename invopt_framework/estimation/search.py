@@ -142,6 +142,12 @@ class Search:
         costs.centre()
         return self._descend(costs.best, 1e-8) if self.misfit.pull is None else costs.best
 
+    def binding(self, best: Score) -> Floats:
+        """Return each row's part in bounding the costs that are searched through a pool."""
+        if not self.pooled.any():
+            return np.zeros(len(self.misfit.data))
+        return self._cost_search(best).binding()
+
     def without_effect(self, best: Score) -> Mask:
         """Mark the free unknowns on which no prediction depends, as far as that can be told."""
         idle = self.free & ~self.traits.stepwise

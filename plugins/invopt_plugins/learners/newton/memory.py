@@ -64,10 +64,11 @@ class Memory:
         return Memory(Observations.joined([rows, new]), importance, summary)
 
     def thinned(
-        self, misfit: invopt.Misfit, best: invopt.Score, rng: np.random.Generator
+        self, search: invopt.Search, best: invopt.Score, rng: np.random.Generator
     ) -> Memory:
         """Keep the most telling rows, and fold the others into the summary at the best fit."""
-        importance = _FADING * self.importance + _sensitivities(misfit, best, rng)
+        misfit, importance = search.misfit, _FADING * self.importance + search.binding(best)
+        importance += _sensitivities(misfit, best, search.free & ~search.pooled, rng)
         order = np.argsort(-importance * self.rows.weights, kind="stable")
         kept, folded = np.sort(order[: CAPACITY // 2]), np.sort(order[CAPACITY // 2 :])
         rest = misfit.on(self.rows[folded])
@@ -77,15 +78,17 @@ class Memory:
         return Memory(self.rows[kept], importance[kept], attrs.evolve(summary, value=0.0))
 
 
-def _sensitivities(misfit: invopt.Misfit, best: invopt.Score, rng: np.random.Generator) -> Floats:
-    """Add up each row's share of the change in the predictions, over random moves of the unknowns.
+def _sensitivities(
+    misfit: invopt.Misfit, best: invopt.Score, chosen: invopt.Mask, rng: np.random.Generator
+) -> Floats:
+    """Add up each row's share of the change in the predictions, over random moves of some unknowns.
 
-    A row's share of the loss counts as one more move, so that a row which is not yet fitted stays.
+    A row's share of the loss counts as a few more moves, so that a row which is not yet fitted stays.
     """
     region, scale = misfit.context.region, misfit.sizes.scale
     # An unknown that moves many rows needs no single one of them.
-    rare = np.flatnonzero((region.lower < region.upper) & ~misfit.often_acting(best))
-    total = _shares(best.losses)
+    rare = np.flatnonzero(chosen & ~misfit.often_acting(best))
+    total = _shares(best.losses) * _PROBES[0]
     count = int(np.clip(_PROBE_WORK / misfit.forward.cost, *_PROBES)) if len(rare) else 0
     for probe in range(count):
         step, moved = np.zeros(len(scale)), rare if probe % 2 else rng.choice(rare, 1)
