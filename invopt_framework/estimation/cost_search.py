@@ -124,13 +124,18 @@ class CostSearch:
         theta, count = self.best.theta, len(self.misfit.data)
         for _ in range(_EXPLORATIONS):
             self._explore(theta)
-        cuts, rows = self.pool.cuts(theta)
+        cuts, rows, rises = self.pool.cuts(theta)
+        if not len(rows):
+            return np.zeros(count)
         # Some rays move only a few of the costs, since rows often bound those one at a time.
         moved = self.rng.random((_RAYS, len(theta))) < self.rng.random((_RAYS, 1))
         rays = self.rng.normal(size=moved.shape) * moved * self.free * self.scale
         room = np.maximum(cuts @ np.append(theta, 1.0), 1e-100)
         speeds = np.zeros((count, _RAYS))
-        np.maximum.at(speeds, rows, -(cuts[:, :-1] @ rays.T) / room[:, None])
+        # Slight rises can be outvoted by later rows, so each ray heeds only those above some size.
+        least = np.geomspace(self.misfit.variance(self.best) / 10, rises.max(), _RAYS)
+        heeded = rises[:, None] >= least
+        np.maximum.at(speeds, rows, -(cuts[:, :-1] @ rays.T) / room[:, None] * heeded)
         ranks = (-speeds).argsort(axis=0).argsort(axis=0)
         hits: Floats = ((speeds > 0) * (ranks < _HITS) / 2.0 ** ranks.clip(max=_HITS)).sum(axis=1)
         return hits

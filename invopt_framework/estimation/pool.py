@@ -100,9 +100,10 @@ class Pool:
         covariance: Floats = away.T @ away
         return covariance
 
-    def cuts(self, theta: Floats) -> tuple[Floats, Indices]:
-        """Return the planes on (θ, 1) that keep a row from a worse member, and each one's row."""
+    def cuts(self, theta: Floats) -> tuple[Floats, Indices, Floats]:
+        """Return the planes on (θ, 1) that keep a row from a worse member, with the row and its rise."""
         winners = self.costs(theta).argmin(axis=1)
         current = self.losses[np.arange(len(winners)), winners][:, None]
         row, member = np.nonzero(self.held & (self.losses > current + _TIE * np.abs(current)))
-        return self.parts[row, member] - self.parts[row, winners[row]], row
+        rises = self.losses[row, member] - current[row, 0]
+        return self.parts[row, member] - self.parts[row, winners[row]], row, rises

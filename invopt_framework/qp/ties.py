@@ -16,6 +16,7 @@ from invopt_framework.programs.distances import squared_distance
 from invopt_framework.programs.program import Program, Quadratic, Solution
 from invopt_framework.qp.active_sets import TOLERANCE, ActiveSystem, active_sets
 from invopt_framework.qp.batches import Batch
+from invopt_framework.qp.enumeration import optima
 from invopt_framework.qp.sensitivity import objective_rows
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ def nearest(
         return outputs
     forward, decisions, _ = forward.equilibrated(decisions)
     model, observed = forward.model, forward.model.observed
+    if forward.solver.automatic and model.program.point_count:
+        return _nearest_points(forward, decisions, alike=known is not None)
     plain = _plainly_strong(forward, decisions) if len(outputs) == 1 else None
     if plain is not None and plain[1]:
         return outputs
@@ -94,6 +97,28 @@ def nearest(
                 face = _multipliers_of(program, x[row])
                 y[row] = _closest(forward, face, distance, y[row] * sizes) / sizes
     return observed.values(x, y)
+
+
+def _nearest_points(forward: QpForward, decisions: Decisions, alike: bool) -> Floats:
+    """Do as `nearest` does, for a program whose points can be enumerated."""
+    program, observed, x = forward.program, forward.model.observed, decisions.x.copy()
+    for rows in forward.chunks():
+        for offset, points in optima(program, forward.batch(decisions.theta, rows), x[rows]):
+            row = rows.start + offset
+            if alike:
+                weights = _weights_of_unknowns(forward, row).dense
+                apart = np.abs((points - x[row]) @ weights.T)
+                points = points[(apart <= TOLERANCE * np.abs(weights).sum(axis=1)).all(axis=1)]
+            away = observed.values(points, decisions.y[:0]) - forward.data.values[row]
+            x[row] = points[np.nansum(away**2, axis=1).argmin()]
+    return observed.values(x, decisions.y)
+
+
+def _weights_of_unknowns(forward: QpForward, row: int) -> Sparse:
+    """Return the weights on x of each unknown cost that is free to move."""
+    unknowns = forward.model.unknowns
+    rows = objective_rows(forward.program, forward.data.features[row])
+    return rows.take(np.intersect1d(rows.rows, np.flatnonzero(unknowns.lower < unknowns.upper)))
 
 
 def _plainly_strong(forward: QpForward, decisions: Decisions) -> tuple[np.ndarray, bool] | None:
@@ -198,9 +223,7 @@ def _closest_alike(
     known: dict[tuple[int, bytes], Floats],
 ) -> Floats:
     """Do as `_closest` does, among the points on which each unknown cost weighs as it does on x."""
-    unknowns = forward.model.unknowns
-    rows = objective_rows(forward.program, forward.data.features[row])
-    rows = rows.take(np.intersect1d(rows.rows, np.flatnonzero(unknowns.lower < unknowns.upper)))
+    rows = _weights_of_unknowns(forward, row)
     face = face.extended(np.zeros(0), np.zeros(0), rows, rows @ x, rows @ x)
     bounds = np.array((face.lower, face.upper), np.float32).round(6)
     key = row, hashlib.sha1(bounds.tobytes()).digest()
