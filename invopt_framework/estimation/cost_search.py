@@ -120,25 +120,26 @@ class CostSearch:
             target = None if added else target
 
     def binding(self) -> Floats:
-        """Return how often each row is among the first to get worse, along rays from the best."""
+        """Return each row's share of being first to get worse along rays, times the costs' count."""
         theta, count = self.best.theta, len(self.misfit.data)
         for _ in range(_EXPLORATIONS):
             self._explore(theta)
         cuts, rows, rises = self.pool.cuts(theta)
         if not len(rows):
             return np.zeros(count)
-        # Some rays move only a few of the costs, since rows often bound those one at a time.
-        moved = self.rng.random((_RAYS, len(theta))) < self.rng.random((_RAYS, 1))
-        rays = self.rng.normal(size=moved.shape) * moved * self.free * self.scale
-        room = np.maximum(cuts @ np.append(theta, 1.0), 1e-100)
+        room = np.maximum(cuts @ np.append(theta, 1.0), _EXACT * np.abs(cuts) @ self.pool.units)
+        slopes = cuts[:, :-1] * self.scale * self.free / (room[:, None] + 1e-100)
+        # The rays follow the region's own shape, since those of a sphere miss a thin one's ends.
+        curvatures, axes = np.linalg.eigh(slopes.T @ slopes)
+        rays = axes / np.sqrt(1 + curvatures.clip(0)) @ self.rng.normal(size=(len(theta), _RAYS))
         speeds = np.zeros((count, _RAYS))
         # Slight rises can be outvoted by later rows, so each ray heeds only those above some size.
         least = np.geomspace(self.misfit.variance(self.best) / 10, rises.max(), _RAYS)
         heeded = rises[:, None] >= least
-        np.maximum.at(speeds, rows, -(cuts[:, :-1] @ rays.T) / room[:, None] * heeded)
+        np.maximum.at(speeds, rows, -(slopes @ rays) * heeded)
         ranks = (-speeds).argsort(axis=0).argsort(axis=0)
         hits: Floats = ((speeds > 0) * (ranks < _HITS) / 2.0 ** ranks.clip(max=_HITS)).sum(axis=1)
-        return hits
+        return hits * self.free.sum() / _RAYS
 
     def _proposal(self) -> Floats | None:
         """Return costs that the pool expects to be better, if it knows of any."""

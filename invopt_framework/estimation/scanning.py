@@ -30,9 +30,7 @@ def scan(misfit: Misfit, best: Score, j: int, rng: np.random.Generator) -> Score
     stretch. If that gains nothing, it moves to the middle of the stretch.
     """
     line = _Line(misfit, best, j)
-    # No descent can finish the search of a step function, so its steps begin finer.
-    ladder = np.union1d(_LADDER, _LADDER / 16 ** misfit.context.model.traits.stepwise[j])
-    ends = [line.walk(sign * ladder * 2 ** -rng.random()) for sign in (-1, 1)]
+    ends = line.ends(rng)
     found = min(line.scores.values())
     starts = [found] if found.beats(best, misfit.negligible) else []
     starts = starts or [line.at(beyond) for flat, beyond in ends if flat and beyond is not None]
@@ -43,6 +41,16 @@ def scan(misfit: Misfit, best: Score, j: int, rng: np.random.Generator) -> Score
         return found
     middle = np.clip([flat for flat, _ in ends], *line.likely).mean()
     return line.at(middle) if line.is_flat(middle) else best
+
+
+def first_to_change(misfit: Misfit, best: Score, j: int, rng: np.random.Generator) -> Floats:
+    """Return each row's share of what changes first as unknown j moves, added over both sides."""
+    line, shares = _Line(misfit, best, j), np.zeros(len(misfit.data))
+    for score in (line.at(beyond) for _, beyond in line.ends(rng) if beyond is not None):
+        lost = best.decisions.solved & ~score.decisions.solved
+        change = lost + misfit.penalty(score.residuals - best.residuals)[0] / misfit.size
+        shares += change / (change.sum() or 1.0)
+    return shares
 
 
 class _Line:
@@ -70,7 +78,14 @@ class _Line:
         same = score.failed == best.failed and bool((moved**2 <= self.misfit.resolution).all())
         return same and not best.beats(score, self.misfit.negligible)
 
-    def walk(self, steps: Floats) -> tuple[float, float | None]:
+    def ends(self, rng: np.random.Generator) -> list[tuple[float, float | None]]:
+        """Walk to each side."""
+        # No descent can finish the search of a step function, so its steps begin finer.
+        stepwise = self.misfit.context.model.traits.stepwise[self.j]
+        ladder = np.union1d(_LADDER, _LADDER / 16**stepwise)
+        return [self._walk(sign * ladder * 2 ** -rng.random()) for sign in (-1, 1)]
+
+    def _walk(self, steps: Floats) -> tuple[float, float | None]:
         """Take ever longer steps. Return the last at which nothing has changed, and the next."""
         rungs = list(dict.fromkeys(np.clip(steps, *self.room).tolist()))
         # The points that change nothing form an interval, so its end can be bisected.

@@ -22,7 +22,7 @@ from invopt_framework.estimation.continuation import MUS, follow_path
 from invopt_framework.estimation.cost_search import CostSearch
 from invopt_framework.estimation.domain import made_solvable
 from invopt_framework.estimation.objective import Misfit, Score
-from invopt_framework.estimation.scanning import scan
+from invopt_framework.estimation.scanning import first_to_change, scan
 from invopt_framework.estimation.trust_region import descend
 from invopt_framework.model.maps import Linear
 
@@ -143,10 +143,11 @@ class Search:
         return self._descend(costs.best, 1e-8) if self.misfit.pull is None else costs.best
 
     def binding(self, best: Score) -> Floats:
-        """Return each row's part in bounding the costs that are searched through a pool."""
-        if not self.pooled.any():
-            return np.zeros(len(self.misfit.data))
-        return self._cost_search(best).binding()
+        """Return each row's part in bounding the unknowns, where no slope shows that bound."""
+        parts = np.zeros(len(self.misfit.data))
+        for j in self._scanned(best):
+            parts += first_to_change(self.misfit, best, j, self.rng)
+        return parts + self._cost_search(best).binding() if self.pooled.any() else parts
 
     def without_effect(self, best: Score) -> Mask:
         """Mark the free unknowns on which no prediction depends, as far as that can be told."""
@@ -221,14 +222,18 @@ class Search:
             steps = 2
         return descend(self.misfit, score, steps=steps, tolerance=tolerance)
 
-    def _scans(self, best: Score) -> Score:
+    def _scanned(self, best: Score) -> list[int]:
+        """Return the unknowns outside the pool that move few rows, or none."""
         chosen = self.free & ~self.pooled
-        if not chosen.any() or "scan" in OFF:
-            return best
-        for j in np.flatnonzero(chosen & ~self.misfit.often_acting(best)):
-            if self.affordable():
+        if chosen.any():
+            chosen &= ~self.misfit.often_acting(best)
+        return np.flatnonzero(chosen).tolist()
+
+    def _scans(self, best: Score) -> Score:
+        for j in self._scanned(best):
+            if self.affordable() and "scan" not in OFF:
                 self.methods["scans"] = None
-                best = scan(self.misfit, best, int(j), self.rng)
+                best = scan(self.misfit, best, j, self.rng)
         return best
 
     def differs(self, better: Score, worse: Score) -> bool:

@@ -137,7 +137,7 @@ class Newton:
         if memory.summary is not None:
             hessian += memory.summary.hessian
         if len(memory.rows) >= CAPACITY:
-            memory = memory.thinned(search, best, np.random.default_rng(t))
+            memory = memory.thinned(search, best)
         # Where searches gain nothing, the rows are only wild, and alarms are heeded less often.
         in_vain = state.get("excess", 0) > _ALARM and not search.differs(best, current)
         return {

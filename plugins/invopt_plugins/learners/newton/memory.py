@@ -17,12 +17,8 @@ from invopt_framework import Expansion, Floats, Observations
 CAPACITY = 192
 """At this many rows, the less telling half is summarised."""
 
-_PROBES, _PROBE_WORK = (4, 32), 3e5
-_REACHES = (0.5, 0.003)
-"""The range of a probe's step, in scales."""
-
 _FADING = 0.9
-"""What is left of a row's importance after each thinning, unless probes renew it."""
+"""What is left of a row's importance after each thinning, unless it is renewed."""
 
 
 @attrs.frozen(eq=False)
@@ -63,12 +59,12 @@ class Memory:
         importance = np.concatenate((importance, np.zeros(len(new))))
         return Memory(Observations.joined([rows, new]), importance, summary)
 
-    def thinned(
-        self, search: invopt.Search, best: invopt.Score, rng: np.random.Generator
-    ) -> Memory:
+    def thinned(self, search: invopt.Search, best: invopt.Score) -> Memory:
         """Keep the most telling rows, and fold the others into the summary at the best fit."""
+        # A row's share of the loss counts too, so that a row which is not yet fitted stays.
+        unfitted = best.losses / (best.losses.sum() or 1.0) + ~best.decisions.solved
         misfit, importance = search.misfit, _FADING * self.importance + search.binding(best)
-        importance += _sensitivities(misfit, best, search.free & ~search.pooled, rng)
+        importance += unfitted
         order = np.argsort(-importance * self.rows.weights, kind="stable")
         kept, folded = np.sort(order[: CAPACITY // 2]), np.sort(order[CAPACITY // 2 :])
         rest = misfit.on(self.rows[folded])
@@ -76,31 +72,3 @@ class Memory:
         if self.summary is not None:
             summary += self.summary
         return Memory(self.rows[kept], importance[kept], attrs.evolve(summary, value=0.0))
-
-
-def _sensitivities(
-    misfit: invopt.Misfit, best: invopt.Score, chosen: invopt.Mask, rng: np.random.Generator
-) -> Floats:
-    """Add up each row's share of the change in the predictions, over random moves of some unknowns.
-
-    A row's share of the loss counts as a few more moves, so that a row which is not yet fitted stays.
-    """
-    region, scale = misfit.context.region, misfit.sizes.scale
-    # An unknown that moves many rows needs no single one of them.
-    rare = np.flatnonzero(chosen & ~misfit.often_acting(best))
-    total = _shares(best.losses) * _PROBES[0]
-    count = int(np.clip(_PROBE_WORK / misfit.forward.cost, *_PROBES)) if len(rare) else 0
-    for probe in range(count):
-        step, moved = np.zeros(len(scale)), rare if probe % 2 else rng.choice(rare, 1)
-        step[moved] = rng.normal(size=len(moved)) * scale[moved]
-        step *= _REACHES[0] * (_REACHES[1] / _REACHES[0]) ** rng.random()
-        score = misfit(region.project(best.theta + step, scale))
-        change = misfit.penalty(score.residuals - best.residuals)[0]
-        total += _shares(change * (change > 1e-12 * misfit.size))
-        total += _shares((best.decisions.solved & ~score.decisions.solved).astype(float))
-    return total
-
-
-def _shares(amounts: Floats) -> Floats:
-    shares: Floats = amounts / (amounts.sum() or 1.0)
-    return shares
