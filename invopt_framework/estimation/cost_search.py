@@ -120,7 +120,7 @@ class CostSearch:
             target = None if added else target
 
     def binding(self) -> Floats:
-        """Return each row's share of being first to get worse along rays, times the costs' count."""
+        """Weight the rows by how often they are the first to get worse as the costs move."""
         theta, count = self.best.theta, len(self.misfit.data)
         for _ in range(_EXPLORATIONS):
             self._explore(theta)

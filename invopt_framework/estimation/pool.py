@@ -101,7 +101,10 @@ class Pool:
         return covariance
 
     def cuts(self, theta: Floats) -> tuple[Floats, Indices, Floats]:
-        """Return the planes on (θ, 1) that keep a row from a worse member, with the row and its rise."""
+        """Return the planes on (θ, 1) that keep the rows from worse members.
+
+        Also return each plane's row, and how much that row's loss rises beyond it.
+        """
         winners = self.costs(theta).argmin(axis=1)
         current = self.losses[np.arange(len(winners)), winners][:, None]
         row, member = np.nonzero(self.held & (self.losses > current + _TIE * np.abs(current)))

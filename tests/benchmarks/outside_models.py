@@ -167,6 +167,9 @@ def mps_file(name, count=60, seed=0, folder=DATA):
     program = relaxed.program.at(np.ones(1), costs[:1])
     x, binding = _by_clarabel(program)
     binding = binding[program.n :] * np.where(sides, 1, 1e-6) + 1e-12
+    if problem.integer:
+        # Whole numbers seldom meet an equality whose side is drawn at random.
+        binding *= (program.lower < program.upper)[program.n :]
     varied = rng.choice(len(rows), 4, replace=False, p=binding**0.5 / (binding**0.5).sum())
     used = (np.abs(x) > 1e-6 * np.abs(x).max()) + 1e-9
     chosen = rng.choice(len(columns), 8, replace=False, p=used / used.sum())
