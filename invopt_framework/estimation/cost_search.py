@@ -165,8 +165,8 @@ class CostSearch:
         near = Expansion.ridge(anchor, 0.5 / rows / (_REACHES[0] * self.scale) ** 2)
         smooth = self._smooth_terms() * (1 / noise) + near
         kinks = misfit.kinks and (misfit.kinks[0], misfit.kinks[1] / noise)
-        last, first = np.inf, 0 if until_worse else self.rng.integers(3)
-        for temperature in pool.typical_gap() * _TEMPERATURES[first:]:
+        previous, skipped = np.inf, 0 if until_worse else self.rng.integers(3)
+        for temperature in pool.typical_gap() * _TEMPERATURES[skipped:]:
             misfit.context.budget.spend(
                 _STEPS * (200 + pool.parts.size / 200 + len(theta) ** 2 / 2)
             )
@@ -174,9 +174,9 @@ class CostSearch:
             found = minimise(
                 logit, logit(theta), self.region, self.scale, _STEPS, _NATS, unit=1 / rows
             )
-            if until_worse and found.value > last - 1 / rows:
+            if until_worse and found.value > previous - 1 / rows:
                 return
-            theta, last = found.theta, found.value
+            theta, previous = found.theta, found.value
             yield theta
             if pool.value(theta) <= floor and not until_worse:
                 return

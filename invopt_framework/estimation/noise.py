@@ -7,7 +7,7 @@ import numpy as np
 from invopt_framework.base.arrays import Floats, Mask
 from invopt_framework.estimation.objective import Misfit, Score
 
-BALANCED = "The columns differ in units or in noise, so each is weighted by its own precision."
+BALANCED = "The columns differ in units or in noise, so they are weighted to match."
 
 _SHRINKAGE = 0.1
 """In a search, no column is trusted far beyond the others, since the fit may still be wrong."""

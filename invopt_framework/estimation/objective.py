@@ -23,6 +23,7 @@ _ROUNDING = 1e-18
 """A mean square that is this small beside the records' own spread is rounding."""
 
 _OFTEN = 0.3
+"""An unknown that moves this share of the rows has a slope worth trusting."""
 
 
 @attrs.frozen(eq=False)
@@ -79,6 +80,7 @@ class Misfit:
         self.shares = rows.weights / rows.weights.sum()
         missing = np.isnan(rows.values)
         self.missing = missing if missing.any() else None
+        self._acting: tuple[Decisions | None, Floats] = None, np.zeros(0)
         self.cells = max(int(missing.size - missing.sum()), 1)
 
     def on(self, data: Observations | Forward) -> Misfit:
@@ -205,11 +207,9 @@ class Misfit:
 
     def acting(self, score: Score) -> Floats:
         """Return the share of the rows whose predictions each unknown moves."""
-        counts, least = np.zeros(len(score.theta)), _ROUNDING * self.spreads
-        for _, jacobian in jacobians(self.forward, score.decisions):
-            effects = np.einsum("ijk,ijk,j->ik", jacobian, jacobian, 1 / least)
-            counts += (effects * self.sizes.scale**2 > 1).sum(axis=0)
-        return counts / len(self.data)
+        if self._acting[0] is not score.decisions:
+            self.of_rows(score)
+        return self._acting[1]
 
     def often_acting(self, score: Score) -> Mask:
         """Mark the unknowns that move a good share of the rows."""
@@ -223,13 +223,17 @@ class Misfit:
         count = len(score.theta)
         hessian, gradient = np.zeros((count, count)), np.zeros(count)
         weights = self.cell_weights(score) * (1.0 if columns is None else columns)
+        moved, least = np.zeros(count), self.resolution
         for rows, jacobian in jacobians(self.forward, score.decisions):
             if jacobian.any():
+                seen = ~np.isnan(self.data.values[rows, None, :]) / least
+                moved += (seen @ jacobian**2 * self.sizes.scale**2 > 1).sum(axis=(0, 1))
                 roots = np.sqrt(weights[rows]).reshape(-1, 1)
                 weighted = jacobian.reshape(-1, count) * roots
                 gradient += 2 * (roots[:, 0] * score.residuals[rows].ravel()) @ weighted
                 hessian += 2 * (weighted.T @ weighted)
-        acts = hessian.diagonal() * self.sizes.scale**2 > weights.sum(axis=0) @ self.resolution
+        self._acting = score.decisions, moved / len(self.data)
+        acts = hessian.diagonal() * self.sizes.scale**2 > weights.sum(axis=0) @ least
         residuals = score.residuals if columns is None else score.residuals * columns
         value = float(self.shares @ self.penalty(residuals)[0])
         return Expansion(score.theta, hessian * acts * acts[:, None], gradient * acts, value)

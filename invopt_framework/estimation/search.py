@@ -38,7 +38,11 @@ _SAME_FIT = 2.0
 
 _MOST_ROUNDS = 6
 _LEAN = 30.0
+"""The path's lean towards the records, over √μ."""
+
 _WIDEST = 1e3
+"""The furthest that a random start reaches, in scales."""
+
 OFF: set[str] = set()
 
 
@@ -66,7 +70,7 @@ class Search:
         self.pooled = self.free & self.traits.stepwise & self.traits.costs
         self.pooled &= "linear" in self.capabilities
         self.share, self.rng = share, np.random.default_rng(0)
-        self.unfinished = self.wavers = False
+        self.wavers = False
         self.methods: dict[str, None] = {}
         self.starts = 0
         self.move_to(misfit)
@@ -75,7 +79,7 @@ class Search:
         """Go on with an objective over other rows, and a budget that suits them."""
         self.misfit, allowance = misfit, max(_LEAST_WORK, _LEAST_PASSES * misfit.forward.cost)
         self.limit = self.budget.spent + self.share * self.budget.effort * allowance
-        self.budget.planned = self.limit
+        self.budget.planned, self.unfinished = self.limit, False
         self._costs: CostSearch | None = None
 
     def affordable(self) -> bool:
@@ -90,18 +94,20 @@ class Search:
         agreeing = 0
         for start in self._starts():
             self.starts += 1
-            rival = self._from(start)
-            if best is None or self.differs(rival, best):
+            unfinished, rival = self.unfinished, self._from(start)
+            # A plainly better fit restarts the count, and one that is no worse adds to it.
+            if best is None or self.plainly_beats(rival, best):
                 agreeing = 0
-            agreeing += best is None or not self.differs(best, rival)
+            agreeing += best is None or not self.plainly_beats(best, rival)
             if best is None or rival < best:
                 best, self.budget.best = rival, rival.theta
-                if self.balance:
-                    weights = noise.search_weights(self.misfit, best)
-                    self.misfit = self.misfit.replaced(weights=weights)
-                    best = descend(self.misfit, self.misfit.rescored(best), tolerance=1e-4)
+            else:
+                self.unfinished = unfinished
             if self._settled(best, agreeing) or not self.affordable():
                 break
+            if self.balance and best is rival:
+                self.misfit = self.misfit.replaced(weights=noise.search_weights(self.misfit, best))
+                best = descend(self.misfit, self.misfit.rescored(best), tolerance=1e-4)
         assert best is not None
         return best
 
@@ -116,10 +122,10 @@ class Search:
                 self.wavers = costs.wavers() and noise.may_balance(self.misfit)
                 best = self._descend(costs.best, tolerance)
             best = self._scans(best)
-            gained = self.differs(best, before)
+            gained = self.plainly_beats(best, before)
             unsettled = gained or (self.starts == 1 and noise.lacks_fit(self.misfit, best))
-            self.unfinished = unsettled and not self.affordable()
-            if self.unfinished or not gained or not (self.free & ~self.pooled).any():
+            self.unfinished |= unsettled and not self.affordable()
+            if not self.affordable() or not gained or not (self.free & ~self.pooled).any():
                 break
         gained = best.beats(descended, self.misfit.negligible)
         return self._descend(best, tolerance) if gained else best
@@ -143,7 +149,7 @@ class Search:
         return self._descend(costs.best, 1e-8) if self.misfit.pull is None else costs.best
 
     def binding(self, best: Score) -> Floats:
-        """Return each row's part in bounding the unknowns, where no slope shows that bound."""
+        """Return each row's share of being first to change as the unknowns with no slope move."""
         parts = np.zeros(len(self.misfit.data))
         for j in self._scanned(best):
             parts += first_to_change(self.misfit, best, j, self.rng)
@@ -153,7 +159,7 @@ class Search:
         """Mark the free unknowns on which no prediction depends, as far as that can be told."""
         idle = self.free & ~self.traits.stepwise
         if idle.any():
-            idle &= self.misfit.of_rows(best).hessian.diagonal() == 0
+            idle &= self.misfit.acting(best) == 0
         if self.pooled.any():
             idle |= self.pooled & ~cast(Linear, self.misfit.forward).may_matter(best.theta)
         return idle
@@ -184,6 +190,8 @@ class Search:
     def _starts(self) -> Iterator[Start]:
         sizes, region = self.misfit.sizes, self.context.region
         lean = _LEAN * ("lean" not in OFF)
+        if region.unknowns.starts_given:
+            yield Start(region.start, mus=())
         if self.traits.monotone:
             # Such a loss is nearly convex, and a descent alone is far quicker than the path.
             yield Start(sizes.centre, mus=())
@@ -206,6 +214,7 @@ class Search:
             self.methods["barrier continuation"] = None
             before = self.budget.spent
             theta = follow_path(self.misfit, theta, start.mus, start.lean, self.balance)
+            # The first path is free, so that a large model still gets its local search.
             self.limit += (self.budget.spent - before) * (self.starts == 1)
         if self.starts == 1:
             self.budget.best = theta
@@ -236,5 +245,6 @@ class Search:
                 best = scan(self.misfit, best, j, self.rng)
         return best
 
-    def differs(self, better: Score, worse: Score) -> bool:
+    def plainly_beats(self, better: Score, worse: Score) -> bool:
+        """Say whether one fit is better than another by more than noise explains."""
         return better.beats(worse, _SAME_FIT / self.misfit.cells) and not self.misfit.is_zero(worse)

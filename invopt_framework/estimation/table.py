@@ -1,7 +1,8 @@
 """The default fit of a whole table: what the search runs on, and what is said of its result.
 
-The search runs on a sample of the rows. Every row is then scored, and those that fit worst join
-the sample for another search, so that a few telling rows among very many still decide the answer.
+The search runs on a sample, and its fit is carried over to all the rows. While noise does not
+explain their residuals, the worst join the sample for another search. So a few telling rows among
+very many still decide the answer.
 """
 
 from __future__ import annotations
@@ -20,6 +21,9 @@ from invopt_framework.model.observations import Observations
 from invopt_framework.planning.contracts import Result
 
 _SAMPLE_ROWS, _ROWS_FOR_AN_UNKNOWN = 200, 8
+_SAMPLE_CELLS, _FEWEST_ROWS = 150_000, 12
+"""Wide rows tell much and are dear to solve, so the sample has fewer of them."""
+
 _POOL_ROWS = 20_000
 """A larger table is too much for a pool, and is finished by descent alone."""
 
@@ -31,10 +35,11 @@ _UNEXPLAINED = 1.5
 
 
 def minimise_misfit(misfit: Misfit) -> Result:
-    """Return the estimate that minimises an objective over all its rows."""
+    """Return the estimate that minimises a misfit's loss and pull. It sets the weights itself."""
     context, data = misfit.context, misfit.data.in_canonical_order()
     balance = noise.may_balance(misfit)
-    rows = data.sample(max(_SAMPLE_ROWS, _ROWS_FOR_AN_UNKNOWN * len(context.model.unknowns)))
+    wanted = max(_SAMPLE_ROWS, _ROWS_FOR_AN_UNKNOWN * len(context.model.unknowns))
+    rows = data.sample(min(wanted, max(_SAMPLE_CELLS // data.values.shape[1], _FEWEST_ROWS)))
     sample = Misfit(context, rows, pull=misfit.pull, loss=misfit.loss)
     if balance and misfit.pull is not None:
         # A prior's weight is given beside the plain squared distance.
@@ -46,7 +51,10 @@ def minimise_misfit(misfit: Misfit) -> Result:
     for _ in range(_CALIBRATIONS if hasattr(context.loss, "calibrated") else int(balance)):
         misfit = search.misfit
         if balance:
-            misfit = misfit.replaced(weights=noise.final_weights(misfit, best))
+            # Wavering costs leave residuals that are no noise of the columns.
+            plain = noise.plain_weights(misfit)
+            weights = plain if search.wavers else noise.final_weights(misfit, best)
+            misfit = misfit.replaced(weights=weights)
         search.misfit = misfit.recalibrated(best, None)
         best = search.polish(search.misfit.rescored(best), len(data) <= _POOL_ROWS)
     best = search.finish(best) if len(data) <= _POOL_ROWS else best
@@ -108,7 +116,7 @@ def _notes(search: Search, best: Score) -> Iterator[str]:
     if (idle := search.without_effect(best)).any():
         yield (
             f"No prediction changes with {listed(names[idle])} near this estimate, so the data "
-            "never moved it to this value."
+            "never moved it, and do not determine its value."
         )
     if search.unfinished:
         yield "The budget ran out while the fit was still improving; raise it with --effort."

@@ -83,6 +83,13 @@ class Unknowns:
         sides = np.reshape([row[1:] for row in rows], (len(rows), 2))
         return cls(tuple(given), lower, upper, start, matrix, *sides.T.copy())
 
+    @property
+    def starts_given(self) -> bool:
+        """Whether any start differs from the one that the bounds imply."""
+        bounds = zip(self.lower, self.upper, strict=True)
+        implied = np.clip([_start(Unknown(*pair)) for pair in bounds], self.lower, self.upper)
+        return not np.array_equal(self.start, implied)
+
     def __len__(self) -> int:
         return len(self.names)
 

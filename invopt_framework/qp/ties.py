@@ -22,14 +22,13 @@ from invopt_framework.qp.sensitivity import objective_rows
 if TYPE_CHECKING:
     from invopt_framework.qp.forward import QpForward
 
-_LOOKS = (1, 4, 32)
 _REMEMBERED_CELLS = 10_000_000
 
 
 class KnownTies:
     """Resolves towards the record the ties that no change of the unknowns can break.
 
-    Looking for ties costs as much as a pass. So until one is seen, it looks in only a few passes.
+    Looking for ties costs as much as a pass. So until it sees one, it looks in passes 1, 2, 4, …
     """
 
     def __init__(self, forward: QpForward) -> None:
@@ -38,6 +37,7 @@ class KnownTies:
         program, model = forward.program, forward.model
         terms = program.unknown_terms("cost")
         owned = np.bincount(terms.unknown, minlength=len(model.unknowns))[terms.unknown] == 1
+        owned &= (model.unknowns.lower < model.unknowns.upper)[terms.unknown]
         separable = len(np.unique(terms.slot[owned])) == program.n
         self.possible = not (separable or (program.definite and not len(program.integer)))
 
@@ -45,7 +45,7 @@ class KnownTies:
         """Return the observed columns."""
         self.passes += 1
         plain = self.forward.outputs(decisions)
-        if not (self.possible and (self.seen or self.passes in _LOOKS)):
+        if not (self.possible and (self.seen or self.passes.bit_count() == 1)):
             return plain
         outputs = nearest(self.forward, decisions, self.solved)
         self.seen |= not np.allclose(outputs, plain, 1e-7, 1e-7 * np.abs(plain).max())

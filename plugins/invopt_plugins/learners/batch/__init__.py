@@ -58,8 +58,8 @@ def _fit_convex(
     sizes = invopt.Sizes.of(forward, context.region)
     scale = sizes.scale
     # A loss with a margin is not least at zero cost, and sets the scale itself. So does a prior.
-    scaled = getattr(context.loss, "margin", 0) or (pull is not None and pull.centre.any())
-    sized, region = None if scaled else OneSize.of(context, scale), context.region
+    sets_scale = getattr(context.loss, "margin", 0) or (pull is not None and pull.centre.any())
+    sized, region = None if sets_scale else OneSize.of(context, scale), context.region
     if sized:
         region = sized.around(context.fit(data.sample(100)).theta if sized.open.any() else scale)
     fit = ConvexFit(context, forward, region, scale, pull)

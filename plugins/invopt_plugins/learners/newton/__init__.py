@@ -27,7 +27,7 @@ _SHARE = 0.1
 """Of the default fit's budget, for one search."""
 
 _SLACK, _ALARM = 1.5, 20.0
-"""A search is due once the rows' χ², less this much for each cell, has added up to that much."""
+"""Each row adds its χ², less the slack for each cell, to an excess that sets off the alarm."""
 
 _LONGEST_WAIT = 1024
 _UNIFORM = 12.0
@@ -47,7 +47,9 @@ class Newton:
 
     def notes(self, context: invopt.Context) -> tuple[str, ...]:
         """Return what the user should know about the estimate."""
-        return (invopt.FREE_SCALE,) if context.model.traits.scale_is_free else ()
+        ones = np.ones(len(context.model.unknowns))
+        fixed = invopt.with_fixed_scale(context, context.region.project(ones), ones)
+        return () if fixed is None else (invopt.FREE_SCALE,)
 
     def start(self, context: invopt.Context, history: Observations | None) -> State:
         state = {"theta": first_estimate(context, history), "t": 0, "next_search": 1}
@@ -139,7 +141,7 @@ class Newton:
         if len(memory.rows) >= CAPACITY:
             memory = memory.thinned(search, best)
         # Where searches gain nothing, the rows are only wild, and alarms are heeded less often.
-        in_vain = state.get("excess", 0) > _ALARM and not search.differs(best, current)
+        in_vain = state.get("excess", 0) > _ALARM and not search.plainly_beats(best, current)
         return {
             **state,
             **changes,
