@@ -31,6 +31,9 @@ _NATS = 0.02
 _REACHES = (0.3, 0.003)
 """The range of the steps, in scales, at which neighbouring decisions are sought."""
 
+_WIDE_REACHES = (3.0, 0.1)
+"""Costs that waver also lead to distant decisions."""
+
 _LEAST_NOISE = 0.02
 """Of the loss that the pool could still remove: smaller differences between members are noise."""
 
@@ -103,8 +106,8 @@ class CostSearch:
         for _ in range(_LOGIT_ROUNDS):
             theta = list(self._annealed(theta, until_worse=True))[-1]
             before = int(self.pool.counts.sum())
-            self._explore(theta)
-            if self.pool.counts.sum() <= before + len(self.pool.counts) / 20:
+            self._explore(theta, _WIDE_REACHES)
+            if self.pool.counts.sum() <= before + len(self.pool.counts) / 50:
                 break
         return self.misfit(theta)
 
@@ -224,10 +227,10 @@ class CostSearch:
             self.best = score
         return added
 
-    def _explore(self, theta: Floats) -> None:
+    def _explore(self, theta: Floats, reaches: tuple[float, float] = _REACHES) -> None:
         """Solve each row at nearby costs: once at random, and once leaning to its record."""
         shape, misfit = (len(self.misfit.data), len(theta)), self.misfit
-        reach, lean = _REACHES[0] * (_REACHES[1] / _REACHES[0]) ** self.rng.random((2, shape[0]))
+        reach, lean = reaches[0] * (reaches[1] / reaches[0]) ** self.rng.random((2, shape[0]))
         steps = self.rng.normal(size=shape) * self.free * self.scale * reach[:, None]
         steps = self.region.clip(theta + steps / self.free.sum() ** 0.25) - theta
         for moves in (0 * steps, 10 * lean), (steps, None):

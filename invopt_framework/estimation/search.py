@@ -29,6 +29,9 @@ from invopt_framework.model.maps import Linear
 _LEAST_WORK, _LEAST_PASSES = 8e6, 60
 """A search may spend this many nominal microseconds, or as much as this many passes if more."""
 
+_DEAR = 5e5
+"""A pass that costs this much must promise one unit of χ², and a cheap one next to nothing."""
+
 _MOST_STARTS = 12
 _AGREEING = (2, 5)
 """The starts that must reach the best fit, if its residuals look like noise and if they do not."""
@@ -73,6 +76,7 @@ class Search:
         self.wavers = False
         self.methods: dict[str, None] = {}
         self.starts = 0
+        self._leader: Score | None = None
         self.move_to(misfit)
 
     def move_to(self, misfit: Misfit) -> None:
@@ -93,7 +97,7 @@ class Search:
             best = best and self.misfit.rescored(best)
         agreeing = 0
         for start in self._starts():
-            self.starts += 1
+            self.starts, self._leader = self.starts + 1, best
             unfinished, rival = self.unfinished, self._from(start)
             # A plainly better fit restarts the count, and one that is no worse adds to it.
             if best is None or self.plainly_beats(rival, best):
@@ -109,6 +113,7 @@ class Search:
                 self.misfit = self.misfit.replaced(weights=noise.search_weights(self.misfit, best))
                 best = descend(self.misfit, self.misfit.rescored(best), tolerance=1e-4)
         assert best is not None
+        self._leader = None
         return best
 
     def improve(self, best: Score, tolerance: float = 1e-8) -> Score:
@@ -121,7 +126,9 @@ class Search:
                 costs.lower_loss(self.affordable)
                 self.wavers = costs.wavers() and noise.may_balance(self.misfit)
                 best = self._descend(costs.best, tolerance)
+            self._publish(best)
             best = self._scans(best)
+            self._publish(best)
             gained = self.plainly_beats(best, before)
             unsettled = gained or (self.starts == 1 and noise.lacks_fit(self.misfit, best))
             self.unfinished |= unsettled and not self.affordable()
@@ -226,10 +233,16 @@ class Search:
         self.methods["a trust region"] = None
         passes = (self.limit - self.budget.spent) / self.misfit.forward.cost
         steps = int(np.clip(passes / 2, 4, 60))
+        tolerance = max(tolerance, (self.misfit.forward.cost / _DEAR) ** 2 / self.misfit.cells)
         if (self.pooled == self.free).all():
             # Only observed duals have a slope, and they are linear between jumps.
             steps = 2
-        return descend(self.misfit, score, steps=steps, tolerance=tolerance)
+        return descend(self.misfit, score, steps=steps, tolerance=tolerance, reached=self._publish)
+
+    def _publish(self, score: Score) -> None:
+        """Offer a score as the estimate if the fit is stopped, unless another start leads."""
+        if self._leader is None or score < self._leader:
+            self.budget.best = score.theta
 
     def _scanned(self, best: Score) -> list[int]:
         """Return the unknowns outside the pool that move few rows, or none."""

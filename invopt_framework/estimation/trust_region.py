@@ -11,6 +11,7 @@ Wright, Numerical Optimization, chapter 4. An unknown that has no effect stays w
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -64,14 +65,15 @@ def descend(
     region: Region | None = None,
     steps: int = 60,
     tolerance: float = 1e-8,
+    reached: Callable[[Score], None] | None = None,
 ) -> Score:
     """Go downhill from a score, until a step would gain less than `tolerance` of the value.
 
     It tries at most `steps` points. Along a kink it would only zigzag, so there it ends once the
-    gains are negligible beside the noise.
+    gains are negligible beside the noise. `reached` is told of each better point.
     """
     region, scale = region or misfit.context.region, misfit.sizes.scale
-    return minimise(misfit, score, region, scale, steps, tolerance, misfit.negligible)
+    return minimise(misfit, score, region, scale, steps, tolerance, misfit.negligible, None, reached)
 
 
 def minimise(
@@ -83,6 +85,7 @@ def minimise(
     tolerance: float,
     tolerance_at_kinks: float = 0.0,
     unit: float | None = None,
+    reached: Callable[[P], None] | None = None,
 ) -> P:
     """Return the lowest point found. Tolerances are shares of `unit`, or else of the value."""
     radius, cuts, local = _FIRST_RADIUS, 0, None
@@ -109,6 +112,8 @@ def minimise(
             radius = max(radius, _GROW * length)
         if share > 0:
             point, local = trial, None
+            if reached is not None:
+                reached(point)
     return point
 
 

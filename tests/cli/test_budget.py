@@ -113,11 +113,12 @@ def test_a_resumed_stream_takes_an_effort(model):
 
 
 @pytest.mark.usefixtures("_ticking")
-def test_more_time_gives_a_better_estimate_until_the_fit_ends(model):
+def test_more_time_gives_a_better_estimate_until_the_fit_ends():
+    model = knapsacks()
     whole = invopt.fit(model, "d.csv", max_time=10**9)
     ticks = int(10**9 - whole.context.budget.seconds_left)
     first, late = (invopt.fit(model, "d.csv", max_time=t) for t in (1, ticks - 2))
-    assert (first.status, late.status, whole.status) == ("time-limit", "time-limit", "local")
+    assert (first.status, late.status, whole.status) == ("time-limit", "time-limit", "approximate")
     assert first.mean_loss > 1
     assert late.mean_loss == pytest.approx(whole.mean_loss, rel=0.01)
 
@@ -169,8 +170,8 @@ def test_each_group_has_the_time_limit():
     assert [group["status"] for group in groups.values()] == ["time-limit"] * 2
 
 
-def test_ctrl_c_in_python_returns_the_best_so_far(model):
-    calls = []
+def test_ctrl_c_in_python_returns_the_best_so_far():
+    model, calls = knapsacks(), []
     whole = invopt.fit(model, "d.csv", progress=lambda *work: calls.append(work))
     assert all(0 < done <= total for done, total in calls)
     left = iter(calls[1:])

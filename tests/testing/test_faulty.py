@@ -220,9 +220,10 @@ class ReadsNan(type(shipped("loss", "squared"))):
         return super().terms(context, encoding, np.nan_to_num(values))
 
 
-def drifting(pair):
-    """Add a constant that falls with every call, so that each trial seems a gain."""
-    return pair[0] - 1e-3 * next(counter) ** 1.5, pair[1]
+def fading(pair):
+    """Lose sight of the residuals after some calls, so that a later fit stays at its start."""
+    seen = next(counter) % 1000 < 8
+    return pair[0] * seen, pair[1] * seen
 
 
 CONSTANT = "a constant added to the loss changes nothing"
@@ -236,7 +237,7 @@ LOSSES = [
     ("convex, with that gradient", loss("fenchel-young", gradient=lambda r: (r[0], 1.2 * r[1]))),
     ("convex, with that gradient", loss("fenchel-young", gradient=lambda r: (-r[0], -r[1]))),
     ("residuals least at the truth", loss("squared", residuals=lambda r: (-r[0], r[1]))),
-    (CONSTANT, loss("squared", residuals=drifting)),
+    (CONSTANT, loss("squared", residuals=fading)),
     ("terms least at the truth", loss("squared", terms=lambda p: p.within(p.lower, p.upper))),
     ("gradient least at the truth", loss("fenchel-young", gradient=lambda r: (0 * r[0], r[1]))),
 ]
