@@ -161,6 +161,8 @@ class Misfit:
     def score(self, decisions: Decisions) -> Score:
         """Score decisions that are already solved."""
         residuals = self.forward.resolved(decisions) - self.data.values
+        self.context.budget.spent += self.forward.extra_cost
+        self.forward.extra_cost = 0.0
         if self.missing is not None:
             residuals[self.missing] = 0.0
         failed = np.flatnonzero(decisions.outcome)

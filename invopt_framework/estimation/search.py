@@ -77,11 +77,11 @@ class Search:
         self.methods: dict[str, None] = {}
         self.starts = 0
         self._leader: Score | None = None
-        self.move_to(misfit)
+        self.move_to(misfit, _LEAST_PASSES)
 
-    def move_to(self, misfit: Misfit) -> None:
+    def move_to(self, misfit: Misfit, passes: int = _LEAST_PASSES // 4) -> None:
         """Go on with an objective over other rows, and a budget that suits them."""
-        self.misfit, allowance = misfit, max(_LEAST_WORK, _LEAST_PASSES * misfit.forward.cost)
+        self.misfit, allowance = misfit, max(_LEAST_WORK, passes * misfit.forward.cost)
         self.limit = self.budget.spent + self.share * self.budget.effort * allowance
         self.budget.planned, self.unfinished = self.limit, False
         self._costs: CostSearch | None = None

@@ -73,7 +73,9 @@ def descend(
     gains are negligible beside the noise. `reached` is told of each better point.
     """
     region, scale = region or misfit.context.region, misfit.sizes.scale
-    return minimise(misfit, score, region, scale, steps, tolerance, misfit.negligible, None, reached)
+    return minimise(
+        misfit, score, region, scale, steps, tolerance, misfit.negligible, None, reached
+    )
 
 
 def minimise(

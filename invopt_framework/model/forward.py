@@ -21,10 +21,14 @@ if TYPE_CHECKING:
 
 
 class Forward(abc.ABC):
-    """A solution map on the rows in `data`. Components keep what they derive in `kept`."""
+    """A solution map on the rows in `data`. Components keep what they derive in `kept`.
+
+    `extra_cost` gathers work beyond `cost`, such as resolving ties, until a budget is charged.
+    """
 
     def __init__(self, model: Model, data: Observations, solver: Solver) -> None:
         self.model, self.data, self.solver = model, data, solver
+        self.extra_cost = 0.0
         self.kept: dict[str, Any] = {}
 
     @abc.abstractmethod

@@ -6,7 +6,6 @@ import functools
 import hashlib
 from typing import TYPE_CHECKING
 
-import attrs
 import numpy as np
 
 from invopt_framework.base.arrays import Floats, Mask, Sparse, largest
@@ -14,6 +13,7 @@ from invopt_framework.model.decisions import Decisions
 from invopt_framework.programs.checks import fault
 from invopt_framework.programs.distances import squared_distance
 from invopt_framework.programs.program import Program, Quadratic, Solution
+from invopt_framework.programs.projections import closest
 from invopt_framework.qp.active_sets import TOLERANCE, ActiveSystem, active_sets
 from invopt_framework.qp.batches import Batch
 from invopt_framework.qp.enumeration import optima
@@ -22,6 +22,7 @@ from invopt_framework.qp.sensitivity import objective_rows
 if TYPE_CHECKING:
     from invopt_framework.qp.forward import QpForward
 
+_SOLVE_COST = 1000
 _REMEMBERED_CELLS = 10_000_000
 
 
@@ -88,14 +89,14 @@ def nearest(
                 distance = squared_distance(observed.primal, target)
                 face = _decisions_like(program, x[row], strong[offset])
                 if known is None:
-                    x[row] = _closest(forward, face, distance, x[row])
+                    x[row] = closest(forward.solver, face, distance, x[row])
                 else:
                     x[row] = _closest_alike(forward, face, distance, x[row], row, known)
             if dual[offset]:
                 sizes = program.matrix.row_sizes()
                 distance = squared_distance(observed.dual.T.scaled(1 / sizes).T, target)
                 face = _multipliers_of(program, x[row])
-                y[row] = _closest(forward, face, distance, y[row] * sizes) / sizes
+                y[row] = closest(forward.solver, face, distance, y[row] * sizes) / sizes
     return observed.values(x, y)
 
 
@@ -222,7 +223,7 @@ def _closest_alike(
     row: int,
     known: dict[tuple[int, bytes], Floats],
 ) -> Floats:
-    """Do as `_closest` does, among the points on which each unknown cost weighs as it does on x."""
+    """Do as `closest` does, among the points on which each unknown cost weighs as it does on x."""
     rows = _weights_of_unknowns(forward, row)
     face = face.extended(np.zeros(0), np.zeros(0), rows, rows @ x, rows @ x)
     bounds = np.array((face.lower, face.upper), np.float32).round(6)
@@ -230,18 +231,6 @@ def _closest_alike(
     if len(known) > _REMEMBERED_CELLS // len(x):
         known.clear()
     if key not in known or fault(face, Solution("time-limit", known[key]), TOLERANCE):
-        known[key] = _closest(forward, face, distance, x)
+        forward.extra_cost += _SOLVE_COST + face.n**2 / 20
+        known[key] = closest(forward.solver, face, distance, x)
     return known[key]
-
-
-def _closest(forward: QpForward, face: Program, distance: Quadratic, known: Floats) -> Floats:
-    """Minimise a distance over a set that holds `known`."""
-    solver = forward.solver
-    if len(face.integer) or face.n > 100:
-        # Where no member lies downhill, convexity shows that `known` is the nearest.
-        slope = distance.hessian @ known + distance.cost
-        probe = solver.solve(attrs.evolve(face, cost=slope)).x
-        if probe is not None and slope @ (known - probe) <= 1e-9 * distance(known):
-            return known
-    x = solver.solve(face.plus(distance)).x
-    return x if x is not None and distance(x) < distance(known) else known

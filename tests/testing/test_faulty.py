@@ -220,9 +220,9 @@ class ReadsNan(type(shipped("loss", "squared"))):
         return super().terms(context, encoding, np.nan_to_num(values))
 
 
-def fading(pair):
+def fading(pair, calls=itertools.count()):  # noqa: B008
     """Lose sight of the residuals after some calls, so that a later fit stays at its start."""
-    seen = next(counter) % 1000 < 8
+    seen = next(calls) < 8
     return pair[0] * seen, pair[1] * seen
 
 
