@@ -46,8 +46,6 @@ _LEAN = 30.0
 _WIDEST = 1e3
 """The furthest that a random start reaches, in scales."""
 
-OFF: set[str] = set()
-
 
 @attrs.frozen(eq=False)
 class Start:
@@ -121,7 +119,7 @@ class Search:
         best = descended = self._descend(best, tolerance)
         for _ in range(_MOST_ROUNDS):
             before = best
-            if self.pooled.any() and "pool" not in OFF:
+            if self.pooled.any():
                 costs = self._cost_search(best)
                 costs.lower_loss(self.affordable)
                 self.wavers = costs.wavers() and noise.may_balance(self.misfit)
@@ -146,7 +144,7 @@ class Search:
 
     def finish(self, best: Score) -> Score:
         """Return the likeliest costs if they waver, and otherwise costs that rest on no tie."""
-        if not self.pooled.any() or "centre" in OFF:
+        if not self.pooled.any():
             return best
         costs = self._cost_search(best)
         if self.wavers:
@@ -196,28 +194,26 @@ class Search:
 
     def _starts(self) -> Iterator[Start]:
         sizes, region = self.misfit.sizes, self.context.region
-        lean = _LEAN * ("lean" not in OFF)
         if region.unknowns.starts_given:
             yield Start(region.start, mus=())
         if self.traits.monotone:
             # Such a loss is nearly convex, and a descent alone is far quicker than the path.
             yield Start(sizes.centre, mus=())
-        yield Start(sizes.centre, MUS[3:], lean)
+        yield Start(sizes.centre, MUS[3:], _LEAN)
         yield Start(sizes.centre, MUS)
         width = np.clip((region.upper - region.lower) / sizes.scale, 1.0, _WIDEST)
         for count in range(2, int(_MOST_STARTS * max(self.budget.effort, 1))):
             # Generous bounds may mean what they say, so some starts reach further out.
             reach = sizes.scale * width ** (self.rng.random() ** 3)
             theta = sizes.centre + reach * self.rng.uniform(-0.5, 0.5, len(reach))
-            yield Start(
-                region.project(theta, sizes.scale), MUS[count % 3 :], lean * (count % 2 == 0)
-            )
+            lean = 0.0 if count % 2 else _LEAN
+            yield Start(region.project(theta, sizes.scale), MUS[count % 3 :], lean)
 
     def _from(self, start: Start) -> Score:
         theta = start.theta
         if self.budget.best is None:
             self.budget.best = theta
-        if start.mus and "smoothable" in self.capabilities and "path" not in OFF:
+        if start.mus and "smoothable" in self.capabilities:
             self.methods["barrier continuation"] = None
             before = self.budget.spent
             theta = follow_path(self.misfit, theta, start.mus, start.lean, self.balance)
@@ -253,7 +249,7 @@ class Search:
 
     def _scans(self, best: Score) -> Score:
         for j in self._scanned(best):
-            if self.affordable() and "scan" not in OFF:
+            if self.affordable():
                 self.methods["scans"] = None
                 best = scan(self.misfit, best, j, self.rng)
         return best
