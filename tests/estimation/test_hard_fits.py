@@ -198,3 +198,30 @@ def test_noisy_choices_are_fitted_as_well_as_by_a_logit():
 
     logit = cosine(minimize(deviance, np.zeros(tastes)).x)
     assert cosine(invopt.fit(model, table).vector) > max(logit - 0.005, 0.96)
+
+
+@pytest.mark.parametrize("integer", [[], ["x", "y", "z"]])
+def test_costs_that_are_pinned_tie_as_known_ones_do(integer):
+    model = invopt.make_model(
+        "lp",
+        variables=["x", "y", "z"],
+        integer=integer,
+        c=["a", "b", "k"],
+        A=[[1, 1, 1]],
+        b=["demand"],
+        lower=0,
+        upper=4,
+        unknowns={"a": (5, 5), "b": (5, 5), "k": (0, 10)},
+    )
+    table = {"demand": [3, 4, 6, 10], "x": [1, 4, 2, 4], "y": [2, 0, 4, 4], "z": [0, 0, 0, 2]}
+    estimate = invopt.fit(model, table)
+    assert (estimate.status, estimate.mean_loss) == ("optimal", pytest.approx(0, abs=1e-12))
+    assert 5 < estimate.theta["k"] < 10
+
+
+def test_a_given_start_is_tried():
+    # The loss has hundreds of local minima in the frequency.
+    wave = invopt.FunctionMap(lambda theta, row: [np.sin(theta["w"] * row["t"])], ["x"], ["t"])
+    model = invopt.Model.of(wave, {"w": {"lower": 0, "upper": 900, "start": 123.39}})
+    t = np.random.default_rng(0).uniform(0, 10, 40)
+    assert invopt.fit(model, {"t": t, "x": np.sin(123.4 * t)}).theta["w"] == pytest.approx(123.4)
