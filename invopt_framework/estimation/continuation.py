@@ -21,10 +21,14 @@ from invopt_framework.model.maps import Smoothable
 
 MUS = (1e-1, 3e-2, 1e-2, 3e-3, 6e-4, 1e-4, 2e-5, 3e-6)
 
+_FADING = (0.2, 0.04, 0.008)
+_WORTHWHILE = 10.0
+"""At the last μ the lean fades by these shares, for as long as each gains this much χ²."""
+
 _STEPS = 8
 _TOLERANCE = 2e-3
 _MOST_CELLS = 60_000
-_FEWEST_ROWS = 4
+_FEWEST_ROWS = 8
 _PRIOR_WEIGHT = 0.3
 """The fall in log-likelihood, twice over, for an unknown that is one scale from its centre."""
 
@@ -44,8 +48,9 @@ def follow_path(
     path.mu = mus[0]
     theta, region = made_solvable(context, context.region, path, theta, sizes.scale)
     smoothed = misfit.on(path)
-    for mu in mus:
-        path.mu, path.lean = mu, lean * mu**0.5
+    stages = [(mu, lean * mu**0.5) for mu in mus]
+    fading = [(mus[-1], stages[-1][1] * share) for share in _FADING if lean]
+    for count, (path.mu, path.lean) in enumerate(stages + fading, 1):
         score = smoothed(theta)
         if balance:
             smoothed = smoothed.replaced(weights=search_weights(smoothed, score))
@@ -56,5 +61,8 @@ def follow_path(
         smoothed.summary = prior if misfit.summary is None else prior + misfit.summary
         scale = np.maximum(sizes.scale, np.abs(theta - sizes.centre))
         score = smoothed.rescored(score)
-        theta = minimise(smoothed, score, region, scale, _STEPS, _TOLERANCE).theta
+        found = minimise(smoothed, score, region, scale, _STEPS, _TOLERANCE)
+        theta = found.theta
+        if count >= len(stages) and not found.beats(score, _WORTHWHILE / smoothed.cells):
+            break
     return theta

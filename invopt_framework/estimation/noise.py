@@ -23,11 +23,14 @@ def may_balance(misfit: Misfit) -> bool:
     return "loss" not in context.plan.task.explicit and not getattr(context.loss, "weights", None)
 
 
-def search_weights(misfit: Misfit, score: Score | None = None) -> Floats:
+def search_weights(misfit: Misfit, score: Score | None = None) -> Floats | None:
     """Return weights that do not depend on the columns' units, for a search to run under.
 
-    They are inverse to the residuals' variances or, before there are any, to the records'.
+    They are inverse to the residuals' variances or, before there are any, to the records'. A few
+    rows cannot measure a variance for each of many columns, so those keep the plain weights.
     """
+    if len(misfit.data) < min(2 * _FEWEST_ROWS, misfit.data.values.shape[1] / 10):
+        return plain_weights(misfit)
     spreads = misfit.spreads + 1e-2 * _mean(misfit.data.values**2, ~np.isnan(misfit.data.values))
     if score is None or ((variances := _variances(misfit, score)) <= misfit.resolution).all():
         return 1 / spreads

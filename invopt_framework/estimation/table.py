@@ -76,6 +76,9 @@ def _on_all_rows(search: Search, best: Score, data: Observations) -> Score:
     for _ in range(_MOST_ROUNDS):
         if search.wavers or not noise.lacks_fit(whole, best):
             break
+        if not search.affordable() and len(rows) + _WORST_ROWS > len(data) / 2:
+            # Another search would cost nearly as much as one of all the rows.
+            break
         losses = np.where(best.decisions.solved, best.losses * data.weights, np.inf)
         rows = Observations.joined([rows, data[np.argsort(-losses, kind="stable")[:_WORST_ROWS]]])
         again = Search(sample.on(rows), share=0.5)

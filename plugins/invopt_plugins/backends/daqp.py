@@ -34,7 +34,7 @@ class Daqp:
     silent: ClassVar[bool] = True
 
     def priority(self, program: Program) -> int | None:
-        if program.n * (program.n + program.m) > 4_000_000:
+        if program.n * (program.n + program.m) > (4e6 if len(program.hessian.rows) else 5e5):
             return None
         return 100 if program.n <= (400 if len(program.hessian.rows) else 40) else 10
 
