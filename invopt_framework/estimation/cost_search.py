@@ -142,7 +142,7 @@ class CostSearch:
         np.maximum.at(speeds, rows, -(slopes @ rays) * heeded)
         ranks = (-speeds).argsort(axis=0).argsort(axis=0)
         hits: Floats = ((speeds > 0) * (ranks < _HITS) / 2.0 ** ranks.clip(max=_HITS)).sum(axis=1)
-        return hits * self.free.sum() / _RAYS
+        return hits * (int(self.free.sum()) / _RAYS)
 
     def _proposal(self) -> Floats | None:
         """Return costs that the pool expects to be better, if it knows of any."""

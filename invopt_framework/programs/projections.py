@@ -43,7 +43,7 @@ def _null_space(face: Program) -> Floats:
     rows = face.matrix.scaled(1 / face.matrix.row_sizes()).csr[fixed[n:]][:, ~fixed[:n]].toarray()
     # A pivoted QR gives a basis with far more zeros than an orthogonal one has.
     triangle, order = scipy.linalg.qr(rows, mode="r", pivoting=True)
-    rank, count = np.count_nonzero(np.abs(triangle.diagonal()) > _ROUNDING), rows.shape[1]
+    rank, count = int((np.abs(triangle.diagonal()) > _ROUNDING).sum()), rows.shape[1]
     following = scipy.linalg.solve_triangular(triangle[:rank, :rank], -triangle[:rank, rank:])
     basis = np.zeros((n, count - rank))
     basis[np.flatnonzero(~fixed[:n])[order]] = np.vstack((following, np.eye(count - rank)))
@@ -52,7 +52,7 @@ def _null_space(face: Program) -> Floats:
 
 def _within(face: Program, basis: Floats, known: Floats) -> Program:
     """Return the set of steps along a basis, from `known`, that meet the inequalities."""
-    rows = np.vstack((basis, face.matrix.csr @ basis))
+    rows = np.vstack((basis, face.matrix @ basis))
     rows *= np.abs(rows) > _ROUNDING
     kept, at = (face.lower < face.upper) & rows.any(axis=1), face.activity(known)
     free = np.full(basis.shape[1], np.inf)
