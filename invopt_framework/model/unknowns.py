@@ -86,7 +86,7 @@ class Unknowns:
     @property
     def starts_given(self) -> bool:
         """Whether any start differs from the one that the bounds imply."""
-        bounds = zip(self.lower, self.upper, strict=True)
+        bounds = zip(self.lower.tolist(), self.upper.tolist(), strict=True)
         implied = np.clip([_start(Unknown(*pair)) for pair in bounds], self.lower, self.upper)
         return not np.array_equal(self.start, implied)
 

@@ -225,3 +225,14 @@ def test_a_given_start_is_tried():
     model = invopt.Model.of(wave, {"w": {"lower": 0, "upper": 900, "start": 123.39}})
     t = np.random.default_rng(0).uniform(0, 10, 40)
     assert invopt.fit(model, {"t": t, "x": np.sin(123.4 * t)}).theta["w"] == pytest.approx(123.4)
+
+
+def test_three_purchases_among_thirty_thousand_show_a_taste():
+    model = invopt.make_model(
+        "qp", variables=["x"], Q=[1], c=["price - taste"], lower=0, unknowns={"taste": (0, 100)}
+    )
+    rng = np.random.default_rng(0)
+    price = rng.uniform(90, 100, 30_000)
+    price[rng.choice(len(price), 3)] = 60, 70, 75
+    table = {"price": price, "x": np.maximum(80 - price, 0) + rng.normal(0, 0.1, len(price))}
+    assert invopt.fit(model, table).theta["taste"] == pytest.approx(80, abs=0.2)
