@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ import attrs
 from invopt_framework.api.estimate import FORMAT, Estimate
 from invopt_framework.api.fit import Counter, fit_table
 from invopt_framework.api.options import Settings, checked
-from invopt_framework.api.parallel import spread
+from invopt_framework.api.parallel import job_count, spread
 from invopt_framework.base.errors import InvoptError, SolveError
 from invopt_framework.files import tables
 from invopt_framework.files.atomic import refuse_state, write_text
@@ -91,7 +92,7 @@ def fit_groups(
 
     `jobs` processes, or a Dask `scheduler`, share the groups, and compute each one's
     `identification` unless that is False. `progress` is called with the groups done.
-    `max_time` is for each group.
+    The groups share `max_time` equally.
     """
     wanted = {"learner": learner, "loss": loss, "reformulation": reformulation, "backend": backend}
     settings = Settings(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
@@ -118,6 +119,9 @@ def fit_each(
     past = settings.warm_start
     past = None if past is None else tables.read_observations(model, past)
     alone = attrs.evolve(settings, warm_start=past, jobs=1, scheduler=None, keeps_best=False)
+    if settings.max_time is not None and readable:
+        turns = math.ceil(len(readable) / job_count(settings.jobs))
+        alone = attrs.evolve(alone, max_time=settings.max_time / turns)
     # Workers need only the compiled model, and its source may not survive pickling.
     task = functools.partial(_fit_one, attrs.evolve(model, forward=None), alone, identification)
     names = list(readable)

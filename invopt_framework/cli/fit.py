@@ -59,7 +59,7 @@ from invopt_framework.inference.trace import Trace
     "--max-time",
     type=float,
     metavar="SECONDS",
-    help="Stop then, with the best estimate so far. With --by, each group has this long.",
+    help="Stop then, with the best estimate so far. With --by, the groups share it.",
 )
 @click.option("--by", metavar="COLUMN", help="Give one estimate for each value in this column.")
 @click.option("--jobs", default=1, metavar="N", help="Processes to use; -1 is one on each core.")

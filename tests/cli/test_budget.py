@@ -164,10 +164,12 @@ def test_half_a_warm_start_leaves_no_state():
 
 
 @pytest.mark.usefixtures("_ticking")
-def test_each_group_has_the_time_limit():
+def test_the_groups_share_the_time_limit():
     Path("d.csv").write_text(csv_text(small_data(30) | {"who": ["ann", "bo"] * 15}))
     groups = printed(*FIT, "--by", "who", "--max-time", 2)["groups"]
     assert [group["status"] for group in groups.values()] == ["time-limit"] * 2
+    groups = invopt.fit_groups(invopt.load_model("m.toml"), "d.csv", "who", max_time=10**6)
+    assert groups["ann"].context.budget.seconds_left == pytest.approx(5e5, rel=0.01)
 
 
 def test_ctrl_c_in_python_returns_the_best_so_far():
