@@ -16,7 +16,7 @@ from invopt_framework.base.arrays import Floats
 from invopt_framework.estimation.noise import lacks_fit
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.estimation.pool import Pool
-from invopt_framework.estimation.prior import Expansion
+from invopt_framework.estimation.prior import Expansion, lasso_value
 from invopt_framework.estimation.surrogates import LogBarrier, Logit
 from invopt_framework.estimation.trust_region import minimise
 from invopt_framework.model.maps import Linear
@@ -149,8 +149,7 @@ class CostSearch:
         pool, theta, smooth = self.pool, self.best.theta, self._smooth_terms()
 
         def expected(at: Floats) -> float:
-            pull = self.misfit.pull
-            return pool.value(at) + smooth(at) + (pull(at) - pull.smooth(at) if pull else 0.0)
+            return pool.value(at) + smooth(at) + lasso_value(self.misfit.kinks, at)
 
         bar = expected(theta) * (1 - self.misfit.negligible)
         if pool.floor >= bar:

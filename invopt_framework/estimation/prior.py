@@ -62,3 +62,8 @@ class Pull:
     def smooth(self) -> Expansion:
         """The ridge."""
         return Expansion.ridge(self.centre, self.ridge)
+
+
+def lasso_value(kinks: tuple[Floats, Floats] | None, theta: Floats) -> float:
+    """Return the value at θ of a lasso that is given as its centre and weights, or 0 for none."""
+    return 0.0 if kinks is None else float(kinks[1] @ np.abs(theta - kinks[0]))

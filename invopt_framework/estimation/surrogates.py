@@ -9,7 +9,7 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats
 from invopt_framework.estimation.pool import Pool
-from invopt_framework.estimation.prior import Expansion
+from invopt_framework.estimation.prior import Expansion, lasso_value
 from invopt_framework.model.region import Region
 
 _EDGE = 1e-7
@@ -32,8 +32,7 @@ class _Surrogate:
     kinks: tuple[Floats, Floats] | None
 
     def _rest(self, theta: Floats) -> float:
-        lasso = 0.0 if self.kinks is None else self.kinks[1] @ np.abs(theta - self.kinks[0])
-        return self.smooth(theta) + float(lasso)
+        return self.smooth(theta) + lasso_value(self.kinks, theta)
 
     def cut_off(self, trial: Value, point: Value, region: Region) -> None:
         return None

@@ -102,7 +102,7 @@ class ConvexFit:
 
     def _newton(self, theta: Floats) -> Floats:
         pull, damping = self.pull, 1e-8
-        lasso = (pull.centre, pull.lasso) if pull is not None and pull.lasso.any() else None
+        lasso = None if pull is None else pull.kinks
         value, _, gradients = self._rows(theta)
         for _ in range(60):
             hessian = self.context.loss.hessian(self.context, self.forward, theta)
