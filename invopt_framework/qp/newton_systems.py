@@ -22,8 +22,11 @@ _REGULARISATION = 1e-7
 class NewtonSystems:
     """The systems of `count` rows of a program."""
 
-    def __init__(self, program: ParametricProgram, count: int) -> None:
+    def __init__(
+        self, program: ParametricProgram, count: int, regularisation: float = _REGULARISATION
+    ) -> None:
         hessian, matrix, n = program.hessian, program.matrix, program.n
+        self.regularisation = regularisation
         self.count, self.size = count, n + program.m
         self.signs = np.where(np.arange(self.size) < n, 1.0, -1.0)
         self.above = np.flatnonzero(hessian.rows < hessian.columns)
@@ -40,7 +43,7 @@ class NewtonSystems:
         """Set the matrices, given each row's D and then its R."""
         hessian, matrix = batch.hessian.entries, batch.matrix.entries
         values, last = np.empty((self.count, len(self.rows))), self.size + len(self.above)
-        values[:, : self.size] = (diagonal + _REGULARISATION) * self.signs
+        values[:, : self.size] = (diagonal + self.regularisation) * self.signs
         values[:, batch.hessian.pattern.rows[self.on]] += hessian[:, self.on]
         values[:, self.size : last], values[:, last:] = hessian[:, self.above], matrix
         if len(self._dense):
