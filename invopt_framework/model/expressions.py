@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import attrs
@@ -16,6 +17,20 @@ from invopt_framework.model.parsing import parse
 MAX_PRODUCTS = 100_000
 """The most terms that multiplying two sums may give."""
 
+MAX_SIZE = 500_000
+"""The most terms and factors in a formula or a function's arguments, when multiplied out."""
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "log": np.log,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "abs": np.abs,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+_SHOWN = {function: name for name, function in _FUNCTIONS.items()}
+_TOO_LARGE = f"multiplied out, it has more than {MAX_SIZE:,} terms and factors"
+
 
 @attrs.frozen(cache_hash=True)
 class Call:
@@ -24,7 +39,22 @@ class Call:
     function: Callable[..., Any]
     arguments: tuple[Expression, ...]
 
+    @functools.cached_property
+    def names(self) -> frozenset[str]:
+        """The names that stand in the arguments."""
+        return frozenset(name for argument in self.arguments for name in argument.names())
+
+    @functools.cached_property
+    def size(self) -> int:
+        """The number of terms and factors that it takes to write the call out."""
+        return 1 + sum(argument.size for argument in self.arguments)
+
     def __str__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _text(self) -> str:
+        """The form that fingerprints hash, and that must not change. Messages use `written`."""
         if self.function is np.reciprocal:
             return f"1 / ({self.arguments[0]})"
         name = getattr(self.function, "__name__", "function")
@@ -37,7 +67,7 @@ Product: TypeAlias = tuple[Factor, ...]
 
 @attrs.frozen(eq=False, repr=False)
 class Expression:
-    """A weighted sum of products of names. Build one from `symbol` with + - * /."""
+    """A weighted sum of products of names. Build one from `symbol` with + - * / **."""
 
     terms: Mapping[Product, float]
 
@@ -59,6 +89,11 @@ class Expression:
     def constant(self) -> float | None:
         """The value, if no name stands in the expression."""
         return None if any(self.terms) else self.terms.get((), 0.0)
+
+    @property
+    def size(self) -> int:
+        """The number of terms and factors that it takes to write the expression out."""
+        return sum(1 + sum(1 if isinstance(f, str) else f.size for f in p) for p in self.terms)
 
     def names(self) -> Iterator[str]:
         """Yield each use of a name, in order."""
@@ -82,7 +117,9 @@ class Expression:
         return self
 
     def __pow__(self, power: Entry) -> Expression:
-        return self if power == 1 else apply(np.power, self, power)
+        if _is_array(power):
+            return NotImplemented
+        return self if Expression.of(power).constant == 1 else _finite(np.power, self, power)
 
     def __rpow__(self, base: float) -> Expression:
         return apply(np.power, base, self)
@@ -174,8 +211,42 @@ def expression(entry: object) -> Expression:
 
 @functools.lru_cache(maxsize=4096)
 def _parsed(text: str) -> Expression:
-    result: Expression = parse(text, Expression.of, symbol, Expression.sum)
+    result: Expression = parse(text, Expression.of, symbol, _bounded_sum, _called)
     return result
+
+
+def _bounded_sum(parts: Iterable[Expression]) -> Expression:
+    """Add up parts as they are read, and stop as soon as they are too large."""
+    kept, size = [], 0
+    for part in parts:
+        kept.append(part)
+        if (size := size + part.size) > MAX_SIZE:
+            raise InputError(_TOO_LARGE)
+    return Expression.sum(kept)
+
+
+def _called(name: str, arguments: list[Expression]) -> Expression:
+    function = _FUNCTIONS[name]
+    return apply(function, *arguments) if len(arguments) > 1 else _finite(function, *arguments)
+
+
+def _finite(function: Callable[..., Any], *arguments: Entry) -> Expression:
+    """Apply a function, and refuse numbers that lie outside its domain."""
+    with np.errstate(all="ignore"):
+        result = apply(function, *arguments)
+    if result.constant is not None and not math.isfinite(result.constant):
+        call = Call(function, tuple(map(Expression.of, arguments)))
+        raise InputError(f"{written(call)} is not a finite number")
+    return result
+
+
+def _reduced(function: Callable[..., Any], arguments: Sequence[Entry]) -> Expression:
+    """Apply `np.minimum` or `np.maximum` to many arguments, in pairs so that they nest little."""
+    half = len(arguments) // 2
+    if not half:
+        return Expression.of(arguments[0])
+    parts = arguments[:half], arguments[half:]
+    return apply(function, *(_reduced(function, part) for part in parts))
 
 
 def symbol(name: str) -> Expression:
@@ -184,12 +255,54 @@ def symbol(name: str) -> Expression:
 
 
 def apply(function: Callable[..., Any], *arguments: Entry) -> Expression:
-    """Apply an element-wise NumPy function to signals: `apply(np.log, symbol("price"))`."""
+    """Apply an element-wise NumPy function: `apply(np.log, symbol("price"))`.
+
+    `np.minimum` and `np.maximum` take any number of arguments.
+    """
+    if function in (np.minimum, np.maximum) and len(arguments) != 2:
+        return _reduced(function, arguments)
     operands = tuple(Expression.of(argument) for argument in arguments)
     constants = [operand.constant for operand in operands]
     if None not in constants:
         return Expression.of(float(function(*constants)))
-    return Expression({(Call(function, operands),): 1.0})
+    call = Call(function, operands)
+    if call.size > MAX_SIZE:
+        raise InputError(_TOO_LARGE)
+    return Expression({(call,): 1.0})
+
+
+def written(part: Expression | Product | Factor) -> str:
+    """Write a formula or a part of one as a person would, with the parentheses that it needs."""
+    if isinstance(part, str):
+        return part
+    if isinstance(part, Expression):
+        signed = (f"{'-' if w < 0 else '+'} {_term(p, abs(w))}" for p, w in part.terms.items())
+        text = " ".join(signed)
+        return ("-" if text.startswith("-") else "") + text[2:] or "0"
+    if isinstance(part, tuple):
+        return _term(part, 1.0)
+    if part.function is np.reciprocal:
+        return _term((part,), 1.0)
+    if part.function is np.power:
+        return "^".join(map(_enclosed, part.arguments))
+    name = _SHOWN.get(part.function) or getattr(part.function, "__name__", "function")
+    return f"{name}({', '.join(map(written, part.arguments))})"
+
+
+def _term(product: Product, weight: float) -> str:
+    below = [f for f in product if isinstance(f, Call) and f.function is np.reciprocal]
+    above = [written(factor) for factor in product if factor not in below]
+    number = [] if weight == 1 and above else [f"{weight:.15g}"]
+    return " / ".join([" * ".join(number + above), *(_enclosed(f.arguments[0]) for f in below)])
+
+
+def _enclosed(operand: Expression) -> str:
+    """Write an operand of ^ or /, in parentheses unless it is a name, a number or a call."""
+    text, (first, *others) = written(operand), operand.terms.items() or [((), 0.0)]
+    product, weight = first
+    operators = [f for f in product if getattr(f, "function", None) in (np.power, np.reciprocal)]
+    single = weight == 1 and len(product) == 1 and not operators
+    return text if not others and (single or (not product and weight >= 0)) else f"({text})"
 
 
 def names_in(product: Product) -> Iterator[str]:

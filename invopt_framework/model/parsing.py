@@ -1,8 +1,8 @@
-"""Reads an entry such as "base + slope * temperature". Nothing is ever executed."""
+"""Reads a formula such as "base + slope * log(income)". Nothing is ever executed."""
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from invopt_framework.base.errors import InputError
@@ -10,6 +10,10 @@ from invopt_framework.base.errors import InputError
 MAX_LENGTH = 1_000_000
 MAX_DEPTH = 50
 MAX_FACTORS = 100
+
+FUNCTIONS = ("log", "exp", "sqrt", "abs", "min", "max")
+_OF_SEVERAL = ("min", "max")
+_ALLOWED = f"numbers, names, + - * / ^ ( ) and {', '.join(FUNCTIONS)}"
 
 _TOKEN = re.compile(
     r"""\s*(?:
@@ -27,12 +31,16 @@ def parse(
     number: Callable[[float], Any],
     symbol: Callable[[str], Any],
     total: Callable[[Iterable[Any]], Any],
+    call: Callable[[str, list[Any]], Any],
 ) -> Any:
-    """Return what arithmetic gives on the values that `number`, `symbol` and `total` make."""
+    """Return what arithmetic gives on the values that the four functions make.
+
+    `call` gets the name of one of the `FUNCTIONS`, and its arguments.
+    """
     if len(text) > MAX_LENGTH:
         raise InputError(f"an entry may hold at most {MAX_LENGTH:,} characters")
     try:
-        parser = _Parser(text, number, symbol, total)
+        parser = _Parser(text, number, symbol, total, call)
         result = parser.sum(0)
         parser.expect("")
     except InputError as error:
@@ -44,8 +52,8 @@ def parse(
 class _Parser:
     """Recursive descent over a stack of (kind, text) tokens."""
 
-    def __init__(self, text: str, *makers: Callable[[Any], Any]) -> None:
-        self.number, self.symbol, self.total = makers
+    def __init__(self, text: str, *makers: Callable[..., Any]) -> None:
+        self.number, self.symbol, self.total, self.call = makers
         found = _TOKEN.finditer(text.rstrip().replace("−", "-"))
         self.tokens = [("end", ""), *reversed([(m.lastgroup, m[m.lastgroup or 0]) for m in found])]
 
@@ -61,15 +69,15 @@ class _Parser:
     def unexpected(self) -> InputError:
         text = self.tokens[-1][1]
         what = f"unexpected '{text}'" if text else "it ends too soon"
-        return InputError(f"{what}; only arithmetic is allowed: numbers, names, + - * / and ( )")
+        return InputError(f"{what}; only arithmetic is allowed: {_ALLOWED}")
 
     def sum(self, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            raise InputError(f"parentheses may nest at most {MAX_DEPTH} deep")
-        parts = [self.product(depth)]
+        return self.total(self.summands(depth))
+
+    def summands(self, depth: int) -> Iterator[Any]:
+        yield self.product(depth)
         while operator := self.take("+", "-"):
-            parts.append(self.product(depth) * (1.0 if operator == "+" else -1.0))
-        return self.total(parts)
+            yield self.product(depth) * (1.0 if operator == "+" else -1.0)
 
     def product(self, depth: int) -> Any:
         result = self.factor(depth)
@@ -82,21 +90,43 @@ class _Parser:
         raise InputError(f"a product may have at most {MAX_FACTORS} factors")
 
     def factor(self, depth: int) -> Any:
+        """Read a signed power. As in mathematics, -a^b^c is -(a^(b^c))."""
+        if depth > MAX_DEPTH:
+            raise InputError(f"parentheses and powers may nest at most {MAX_DEPTH} deep")
         sign = 1.0
         while operator := self.take("+", "-"):
             sign = sign if operator == "+" else -sign
+        base = self.operand(depth)
+        result = base ** self.factor(depth + 1) if self.take("^", "**") else base
+        return result if sign > 0 else result * sign
+
+    def operand(self, depth: int) -> Any:
         if self.take("("):
             inner = self.sum(depth + 1)
             self.expect(")")
-            return inner * sign
+            return inner
         kind, text = self.tokens[-1]
         if kind in ("operator", "end"):
             raise self.unexpected()
         self.tokens.pop()
         if kind == "number":
-            return self.number(sign * float(text))
+            return self.number(float(text))
         if kind == "name" and text.lower() in ("inf", "infinity"):
-            return self.number(sign * math.inf)
+            return self.number(math.inf)
+        if kind == "name" and self.take("("):
+            return self.function(text, depth + 1)
         # Members are named flow[1,3], however the user spaces the index.
         name = text if kind == "quoted" else re.sub(r"\s*([,\[\]])\s*", r"\1", text)
-        return self.symbol(name) * sign
+        return self.symbol(name)
+
+    def function(self, name: str, depth: int) -> Any:
+        if name not in FUNCTIONS:
+            raise InputError(f"{name} is not a function; only arithmetic is allowed: {_ALLOWED}")
+        arguments = [self.sum(depth)]
+        while self.take(","):
+            arguments.append(self.sum(depth))
+        self.expect(")")
+        if (len(arguments) > 1) != (name in _OF_SEVERAL):
+            wanted = "two or more arguments" if name in _OF_SEVERAL else "one argument"
+            raise InputError(f"{name} takes {wanted}, not {len(arguments)}")
+        return self.call(name, arguments)

@@ -3,10 +3,11 @@
 from fractions import Fraction
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import invopt_framework as invopt
+from invopt_framework.model.expressions import written
 
 VALUES = {"a": 1.5, "b": -2.0, "flow[1,3]": 0.25}
 
@@ -32,16 +33,42 @@ def test_an_entry_has_the_value_of_its_arithmetic(tree):
     assert invopt.expression(tree[0]).evaluate(VALUES) == pytest.approx(float(tree[1]), abs=1e-9)
 
 
+@given(TREES, TREES, st.sampled_from(["abs({})^{}", "1 / exp({} / 99) - {}", "max({}, -{})^2"]))
+def test_a_formula_is_written_as_it_would_be_read(left, right, form):
+    assume(left[1] != 0 and max(abs(left[1]), abs(right[1])) < 20)
+    formula = invopt.expression(form.format(left[0], right[0]))
+    again = invopt.expression(written(formula))
+    assert again.evaluate(VALUES) == pytest.approx(formula.evaluate(VALUES), abs=1e-9)
+
+
 @pytest.mark.parametrize(
     ("text", "value"),
-    [("1 - 2 - 3", -4), ("8 / 4 / 2", 1), ("1 + 2 * -a", -2), ("flow[1, 3] − 1e-2", 0.24)],
+    [
+        ("1 - 2 - 3", -4),
+        ("8 / 4 / 2", 1),
+        ("1 + 2 * -a", -2),
+        ("flow[1, 3] − 1e-2", 0.24),
+        ("-b^2", -4),
+        ("2^3**2", 512),
+        ("b^-2 * 8", 2),
+        ("1 / b^2", 0.25),
+        ("sqrt(abs(8 * b)) + log(exp(a))", 5.5),
+        ("max(a, b, 1, -a) - min(a, 2 * b)", 5.5),
+    ],
 )
 def test_precedence_and_spelling(text, value):
     assert invopt.expression(text).evaluate(VALUES) == pytest.approx(value)
 
 
 @pytest.mark.parametrize(
-    "text", ["", "a b", "a ** 2", "f(a)", "1,5", "(a", "a / 0", "(" * 99 + "a" + ")" * 99, True]
+    "text",
+    [
+        *("", "a b", "a ^", "f(a)", "1,5", "(a", "a / 0", True),
+        *("log(a, b)", "min(a)", "log(-1)", "9^9^9", "__import__('os')"),
+        pytest.param("(" * 99 + "a" + ")" * 99, id="deep"),
+        pytest.param("a^" * 99 + "a", id="tower"),
+        pytest.param("(a + b) * log(" * 40 + "a" + ")" * 40, id="doubling"),
+    ],
 )
 def test_what_is_not_arithmetic_is_refused(text):
     with pytest.raises(invopt.InputError):
