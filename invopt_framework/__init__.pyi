@@ -114,8 +114,9 @@ from .qp.refusals import unknown_feasible_set as unknown_feasible_set
 from .qp.sensitivity import derivatives as derivatives
 from .qp.sensitivity import objective_parts as objective_parts
 from .qp.sensitivity import stationarity_derivative as stationarity_derivative
-from .qp.statement import Problem as Problem
 from .qp.units import with_program as with_program
+from .statements.formulas import ConvexProblem as ConvexProblem
+from .statements.matrices import Problem as Problem
 from .theory.regret import TheoryConstants as TheoryConstants
 from .theory.regret import check_assumption as check_assumption
 from .theory.regret import regret as regret

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from invopt_framework.base.arrays import Floats, Indices
 from invopt_framework.base.errors import InputError, unrecognised
+from invopt_framework.model.decisions import Decisions
+from invopt_framework.model.expressions import written
 from invopt_framework.model.maps import Capability, SolutionMap, Traits
 from invopt_framework.model.model import Model
 from invopt_framework.model.observations import Observations
@@ -21,15 +23,18 @@ from invopt_framework.qp.forward import QpForward
 from invopt_framework.qp.kkt import Kkt
 
 if TYPE_CHECKING:
-    from invopt_framework.qp.statement import Problem
+    from invopt_framework.qp.statement import Matrices
 
 
 class QpMap(SolutionMap):
-    """A problem, compiled into its parametric `program`."""
+    """A problem, compiled into its parametric `program`. Messages call its objective `title`."""
 
-    def __init__(self, problem: Problem, given: Mapping[str, Unknown]) -> None:
+    def __init__(self, problem: Matrices, given: Mapping[str, Unknown], title: str = "") -> None:
         names = list(with_members(given, problem.members))
         self.program = program = compile_problem(problem, names)
+        self.title = title
+        if not program.varies("hessian") and curvature(program.hessian) < 0:
+            raise InputError(not_convex(program.sign, title))
         self.variables, self.constraints = program.variables, program.constraints
         self.signals, self.members = program.signals, problem.members
         self.observed, self._no_duals = problem.observed, problem.no_duals
@@ -39,14 +44,10 @@ class QpMap(SolutionMap):
             capabilities.add("differentiable")
         self.capabilities = frozenset(capabilities)
         used = {names[j] for j in program.terms.unknown.tolist() if j < len(names)}
-        for name in given:
-            if used.isdisjoint(problem.members.get(name, [name])):
-                advice = str(unrecognised("name", name, program.signals)).partition("; ")[2]
-                hint = f"; {advice}" if advice.startswith("did") else ""
-                raise InputError(f"unknowns.{name} stands nowhere in the model{hint}")
+        check_used(given, problem.members, used, program.signals)
 
     def open(self, model: Model, data: Observations, solver: Solver) -> QpForward:
-        return QpForward(model, data, solver)
+        return (_Titled if self.title else QpForward)(model, data, solver)
 
     def conditions(self, model: Model, held: Floats) -> Kkt:
         """Return the KKT conditions, with any unknowns in Q or A at these values."""
@@ -72,24 +73,17 @@ class QpMap(SolutionMap):
         if program.derived and not np.isfinite(features).all():
             row, place = np.argwhere(~np.isfinite(features))[0]
             product = program.derived[place - 1 - len(program.signals)]
-            raise InputError(f"row {lines[row]}: {' * '.join(map(str, product))} is not finite")
+            raise InputError(f"row {lines[row]}: {written(product)} is not finite")
         if program.varies("hessian") and not program.unknowns_in("hessian").any():
             used = np.unique(program.terms.within(program.sections.hessian).feature)
             for row in np.sort(np.unique(features[:, used], axis=0, return_index=True)[1]):
                 if curvature(program.at(features[row], model.unknowns.start).hessian) < 0:
-                    raise InputError(f"row {lines[row]}: {not_convex(program.sign)}")
+                    raise InputError(f"row {lines[row]}: {not_convex(program.sign, self.title)}")
         return features
 
     def dual(self, constraint: str) -> tuple[int, float]:
-        if len(self.program.integer):
-            raise InputError("a model with integer variables has no duals")
-        if constraint not in self.constraints:
-            constraint = re.sub(r"\s*([,\[\]])\s*", r"\1", constraint)
-        if constraint not in self.constraints:
-            raise unrecognised("constraint", constraint, self.constraints)
-        if reason := self._no_duals.get(constraint):
-            raise InputError(reason)
-        return self.constraints.index(constraint), self.program.sign
+        whole = len(self.program.integer) > 0
+        return dual_place(constraint, self.constraints, whole, self._no_duals), self.program.sign
 
     def facts(self, model: Model) -> Iterator[tuple[Any, ...]]:
         """Yield the terms of the program's entries, each after its signals and its unknown."""
@@ -120,3 +114,37 @@ class QpMap(SolutionMap):
             terms.slot, terms.feature, terms.unknown, terms.weight, strict=True
         ):
             yield *places[slot], features[f], unknowns[u], w
+
+
+class _Titled(QpForward):
+    """The programs of a problem that was stated as formulas, whose messages quote the objective."""
+
+    def cause(self, decisions: Decisions, row: int) -> str:
+        title = cast(QpMap, self.model.map).title
+        if decisions.why(row) == "not convex":
+            return not_convex(self.program.sign, title).partition(": ")[2]
+        return super().cause(decisions, row).replace("the objective", title)
+
+
+def check_used(
+    given: Iterable[str], members: Mapping[str, Sequence[str]], used: Set[str], signals: Sequence[str]
+) -> None:
+    """Refuse an unknown that is not among the `used` names."""
+    for name in given:
+        if used.isdisjoint(members.get(name, [name])):
+            advice = str(unrecognised("name", name, signals)).partition("; ")[2]
+            hint = f"; {advice}" if advice.startswith("did") else ""
+            raise InputError(f"unknowns.{name} stands nowhere in the model{hint}")
+
+
+def dual_place(name: str, names: Sequence[str], whole: bool, no_duals: Mapping[str, str]) -> int:
+    """Return the place of the constraint whose dual is to be observed, if it has one."""
+    if whole:
+        raise InputError("a model with integer variables has no duals")
+    if name not in names:
+        name = re.sub(r"\s*([,\[\]])\s*", r"\1", name)
+    if name not in names:
+        raise unrecognised("constraint", name, names)
+    if reason := no_duals.get(name):
+        raise InputError(reason)
+    return names.index(name)

@@ -1,4 +1,4 @@
-"""The decision maker's problem, as a forward model states it."""
+"""An LP, a QP or a MILP, as a forward model states it."""
 
 from __future__ import annotations
 
@@ -10,9 +10,7 @@ import attrs
 
 from invopt_framework.base.errors import InputError
 from invopt_framework.model.names import is_list
-from invopt_framework.model.unknowns import Unknown
 from invopt_framework.qp.entries import vector
-from invopt_framework.qp.solution_map import QpMap
 
 _RELATIONS = {">=": (True, False), "<=": (False, True), "==": (True, True), "=": (True, True)}
 
@@ -27,20 +25,8 @@ def _kept(given: Any) -> Any:
 
 
 @attrs.frozen(kw_only=True, eq=False, field_transformer=_read_out)
-class Problem:
-    """Optimise `x'Qx/2 + c'x + constant` subject to `A x (relations) b`, `lower <= x <= upper`.
-
-    An entry is a number, a string of arithmetic or an `Expression`, affine in the unknowns;
-    every other name in it is a signal. A vector is a list, an array, one entry for all, or a
-    mapping from name or position to entry. A matrix is a list of rows, an array, a SciPy sparse
-    matrix, a mapping from (row, column) to entry, or one from row to vector. A vector for `Q` is
-    its diagonal.
-
-    Give ranged rows as `row_lower` and `row_upper`, in place of `relations` and `b`.
-    `members` lets one name under `[unknowns]` stand for several, such as an indexed cost.
-    `observed` lists the variables that data record unless the user says otherwise, and
-    `no_duals` maps a row whose dual cannot be observed to the reason.
-    """
+class Matrices:
+    """The keys of an `invopt.Problem`, which describes them."""
 
     variables: Sequence[str]
     c: Any
@@ -59,10 +45,6 @@ class Problem:
     members: Mapping[str, Sequence[str]] = attrs.field(factory=dict)
     observed: Sequence[str] | None = None
     no_duals: Mapping[str, str] = attrs.field(factory=dict)
-
-    def solution_map(self, unknowns: Mapping[str, Unknown]) -> QpMap:
-        """Check and compile the problem."""
-        return QpMap(self, unknowns)
 
     def row_names(self) -> Sequence[str]:
         """Return the names of the rows, which are numbered from 1 unless given."""

@@ -20,7 +20,7 @@ from invopt_framework.planning.context import Context
 from invopt_framework.planning.contracts import Form, Refusal, Suits, Task
 from invopt_framework.planning.planner import make_plan, plan_solver
 from invopt_framework.programs.solver import Solver
-from invopt_framework.qp.statement import Problem
+from invopt_framework.statements.matrices import Problem
 from invopt_framework.testing.core import Nonconformance, Subject, Suite, Test, expect
 
 

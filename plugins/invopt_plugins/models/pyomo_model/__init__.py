@@ -29,7 +29,7 @@ class PyomoModel:
     @functools.cached_property
     def concrete(self) -> Any:
         """The ConcreteModel."""
-        from invopt_plugins.models.pyomo_model.scripts import run_script
+        from invopt_plugins.models.scripts import run_script
 
         if isinstance(self.model, str) == (self.file is None):
             raise invopt.InputError(

@@ -1,0 +1,1 @@
+"""The solution map of a smooth convex problem."""

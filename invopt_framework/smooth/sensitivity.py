@@ -1,0 +1,62 @@
+"""How decisions and duals move with the unknowns, by the implicit function theorem."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from invopt_framework.base.arrays import Floats
+from invopt_framework.model.observed import Observed
+from invopt_framework.smooth.interior import Smoothing
+from invopt_framework.smooth.points import Point, Units
+from invopt_framework.smooth.problems import Problems
+from invopt_framework.smooth.systems import Systems
+
+
+def jacobian(
+    problems: Problems,
+    point: Point,
+    observed: Observed,
+    systems: Systems,
+    smoothing: Smoothing | None = None,
+) -> Floats:
+    """Return the observed columns' derivatives at solved points, as (rows, columns, unknowns)."""
+    program, n, m = problems.program, problems.program.n, problems.program.m
+    local = problems.local(point.x, point.y)
+    extra = () if smoothing is None else (smoothing.proximal, smoothing.softness)
+    systems.factor(problems, point, local, Units.at(problems, point, local), *extra)
+    function, pattern = program.sensitivity
+    (slopes,) = problems.evaluate(function, point.x, point.y)
+    slopes = np.nan_to_num(slopes, posinf=0.0, neginf=0.0)
+
+    # A bound that moves pushes on its variable as hard as it is stiff.
+    weights = np.zeros((len(problems), pattern.shape[0]))
+    weights[:, :n], weights[:, n : n + m] = -1.0 * ~problems.fixed, -1.0
+    weights[:, n + m + program.bounded + n * program.upper_side] = systems.stiffness
+    weights[:, n + m : -n] += systems.diagonal * problems.fixed
+    places = np.concatenate((np.arange(n + m), np.arange(n), np.arange(n)))[pattern.rows]
+    right = np.zeros((len(problems), n + m, pattern.shape[1]))
+    np.add.at(right, (slice(None), places, pattern.columns), slopes * weights[:, pattern.rows])
+    steps = systems.solve(right)
+    dx, dy = steps[:, :n], -steps[:, n:]
+    if observed.has_duals:
+        factor, _, by_x, by_theta = problems.evaluate(program.factor, point.x)
+        rise = np.einsum("kj,kjp->kp", by_x, dx) + by_theta
+        dy = factor[:, :, None] * dy + point.y[:, :, None] * rise[:, None, :]
+        dy = np.stack([(program.duals @ part.T).T for part in np.moveaxis(dy, 2, 0)], axis=2)
+    return np.nan_to_num(observed.change(dx[:, : program.stated], dy), posinf=0.0, neginf=0.0)
+
+
+def effects(problems: Problems, point: Point) -> Floats:
+    """Return each unknown's largest effect on a slope, a row or a bound, relative to its size."""
+    program = problems.program
+    local = problems.local(point.x, np.zeros(point.y.shape))
+    units = Units.at(problems, point, local)
+    stakes = np.abs(local.gradient * units.sizes).mean(axis=1, keepdims=True)
+    forces = np.where(stakes > 0, stakes, np.nan) / units.sizes
+    function, pattern = program.sensitivity
+    (slopes,) = problems.evaluate(function, point.x, np.zeros(point.y.shape))
+    beside = np.hstack((forces, units.rows, units.sizes, units.sizes))[:, pattern.rows]
+    largest = np.zeros(pattern.shape[1])
+    relative = np.nan_to_num(np.median(np.abs(slopes) / beside, axis=0), posinf=0.0)
+    np.maximum.at(largest, pattern.columns, relative)
+    return largest

@@ -1,0 +1,130 @@
+"""Where the interior-point method begins: inside the bounds and the domains, at a fitting size."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from invopt_framework.base.arrays import Floats
+from invopt_framework.qp.batches import Stack
+from invopt_framework.smooth.points import Point, Units, derived_sizes
+from invopt_framework.smooth.problems import Local, Problems
+
+_SPREADING_ROUNDS = 3
+"""Sizes pass this many times through rows that have no constant, such as a balance of flows."""
+
+_DECADES = 12
+_STEEP = 30.0
+"""A slope that changes this many times over within a variable's size is that of an exponential."""
+
+_DOMAIN_STEPS = 40
+_MARGIN = 0.1
+"""Of an argument's terms, or of the distance to a bound: the room that a start keeps."""
+
+
+def cold(problems: Problems) -> Point:
+    """Return a point for each row that depends on nothing but that row."""
+    guess = guessed_sizes(problems)
+    x, local = _placed(problems, guess)
+    steep = np.ones(guess.shape, bool)
+    for _ in range(_DECADES):
+        steep &= _is_steep(problems, local, x) | ~local.finite[:, None]
+        if not steep.any():
+            break
+        guess = np.where(steep, guess / 10, guess)
+        x, local = _placed(problems, guess)
+    guess = derived_sizes(local, guess)
+    if problems.program.stated < problems.program.n:
+        room = np.minimum(_MARGIN * guess, (problems.upper - problems.lower) / 2)
+        inner = np.clip(x, problems.lower + room, problems.upper - room)
+        x[:, problems.program.stated :] = inner[:, problems.program.stated :]
+        local = problems.local(x, np.zeros(local.values.shape))
+    point = Point(x, guess, np.ones(local.values.shape), np.zeros(problems.paired.shape))
+    units = Units.at(problems, point, local)
+    holds = local.values > _MARGIN**2 * units.rows
+    point.slacks[:] = np.where(holds, local.values, np.abs(local.values) + _MARGIN * units.rows)
+    point.multipliers[:] = problems.paired * units.objective / x.shape[1] / point.gaps(problems)
+    return point
+
+
+def warm(problems: Problems, point: Point, before: Problems) -> Point:
+    """Return earlier points for new problems, moved along with any bound that they were near."""
+    x, lower, upper = point.x, problems.lower, problems.upper
+    above, below = x - before.lower, before.upper - x
+    low = (lower != before.lower) & (above < np.minimum(below, 2 * np.abs(lower - before.lower)))
+    high = (upper != before.upper) & (below < np.minimum(above, 2 * np.abs(upper - before.upper)))
+    x = np.where(low, lower + above, np.where(high, upper - below, x))
+    multipliers = point.multipliers * problems.paired
+    multipliers[:, len(problems.program.bounded) :] = point.y
+    return Point(problems.clipped(x), point.guess.copy(), point.slacks.copy(), multipliers)
+
+
+def guessed_sizes(problems: Problems) -> Floats:
+    """Return sizes at which the variables share the constants of the linear rows evenly."""
+    program, ones = problems.program, np.ones(problems.lower.shape)
+    ends = np.abs([problems.lower, problems.upper])
+    widest = np.where(ends < np.inf, ends, 0.0).max(axis=0)
+    x = problems.inside(ones)
+    local = problems.local(x, np.zeros((len(x), program.m)))
+    usable = program.linear[program.matrix.rows] & (local.linking != 0)
+    linking = np.where(usable, local.linking, 0.0)
+    constants = np.abs(local.values - Stack(program.matrix, linking).times(x))
+    # What rounding leaves of a constant of zero says nothing.
+    constants[constants < 1e-12 * Stack(program.matrix, np.abs(linking)).times(np.abs(x))] = 0.0
+    logs, pattern = np.log(np.where(usable, np.abs(linking), 1.0)), program.matrix
+    terms = np.log(constants / Stack(pattern, usable * 1.0).times(ones))
+    sizes = np.full(x.shape, np.nan)
+    for _ in range(_SPREADING_ROUNDS):
+        implied = _mean(Stack(pattern.T, terms[:, pattern.rows] - logs), usable)
+        sizes = np.where(np.isnan(sizes), implied, sizes)
+        if not np.isnan(sizes).any():
+            break
+        terms = _mean(Stack(pattern, sizes[:, pattern.columns] + logs), usable)
+    sizes = np.where(np.isnan(sizes), np.where(widest > 0, widest / 2, 1.0), np.exp(sizes))
+    return np.where((widest > 0) & (ends.max(axis=0) < np.inf), np.minimum(sizes, widest), sizes)
+
+
+def _mean(stack: Stack, usable: np.ndarray) -> Floats:
+    """Return the mean of the usable, finite entries in each row of each matrix, or NaN."""
+    counted, ones = usable & np.isfinite(stack.entries), np.ones((1, stack.pattern.shape[1]))
+    total = Stack(stack.pattern, np.where(counted, stack.entries, 0.0)).times(ones)
+    return total / Stack(stack.pattern, counted * 1.0).times(ones)
+
+
+def _placed(problems: Problems, guess: Floats) -> tuple[Floats, Local]:
+    program, x = problems.program, problems.inside(guess)
+    if program.stated < program.n:
+        (tight,) = problems.evaluate(program.tightened, x)
+        within = (tight > problems.lower) & (tight < problems.upper)
+        x = np.where(within, tight, x)
+    if program.loose_domains:
+        x = _into_domain(problems, x, guess)
+    return x, problems.local(x, np.zeros((len(x), program.m)))
+
+
+def _is_steep(problems: Problems, local: Local, x: Floats) -> np.ndarray:
+    """Mark the variables in which some formula grows so fast that Newton's steps would crawl."""
+    program = problems.program
+    priced = problems.local(x, np.ones(local.values.shape) * ~program.linear)
+    bending = Stack(program.matrix, np.abs(local.linking) * ~program.linear[program.matrix.rows])
+    slopes = np.abs(local.gradient) + bending.T.times(np.ones(local.values.shape))
+    room = np.minimum(x - problems.lower, problems.upper - x)
+    steep: np.ndarray = priced.curvatures * np.minimum(np.abs(x), room) > _STEEP * slopes
+    return steep & (slopes > 0)
+
+
+def _into_domain(problems: Problems, x: Floats, guess: Floats) -> Floats:
+    """Step along the gradient of each argument that is not positive, until all are."""
+    function, pattern = problems.program.arguments
+    for _ in range(_DOMAIN_STEPS):
+        values, slopes = problems.evaluate(function, x)
+        slopes = np.nan_to_num(slopes, posinf=0.0, neginf=0.0)
+        outside = values <= 0
+        if not outside.any():
+            break
+        sizes = np.minimum(np.minimum(x - problems.lower, problems.upper - x), np.abs(x) + guess)
+        lengths = np.sqrt(Stack(pattern, slopes**2).times(sizes**2))
+        wanted = np.where(outside & (lengths > 0), (_MARGIN * lengths - values) / lengths**2, 0.0)
+        step = Stack(pattern, slopes).T.times(wanted) * sizes**2
+        low, high = ((1 - _MARGIN) * (end - x) for end in (problems.lower, problems.upper))
+        x = x + np.clip(step, low, high)
+    return x
