@@ -149,7 +149,9 @@ def congestion(rng, n):
 def queues(rng, n):
     cost = _sum("x{j} / (1 + w{j} - x{j}) + s{j} * x{j}", n)
     signals = {f"s{j}": (0, 2) for j in range(n)} | {"demand": (0.2 * n, n)}
-    return Smooth(n, cost, [f"demand - {_sum('x{j}', n)}"], _weights(rng, n, 0), signals, upper=1.09)
+    return Smooth(
+        n, cost, [f"demand - {_sum('x{j}', n)}"], _weights(rng, n, 0), signals, upper=1.09
+    )
 
 
 def risk_limit(rng, n):

@@ -127,7 +127,10 @@ class _Titled(QpForward):
 
 
 def check_used(
-    given: Iterable[str], members: Mapping[str, Sequence[str]], used: Set[str], signals: Sequence[str]
+    given: Iterable[str],
+    members: Mapping[str, Sequence[str]],
+    used: Set[str],
+    signals: Sequence[str],
 ) -> None:
     """Refuse an unknown that is not among the `used` names."""
     for name in given:

@@ -74,7 +74,10 @@ def faults(problems: Problems, x: Floats, sizes: Floats) -> Faults:
     slack = _NOISE * stakes[:, shapes.kinks.rows] / sizes[rows][:, shapes.kinks.columns]
     if (wrong := slopes < -slack).any():
         some, first = wrong.any(axis=1), wrong.argmax(axis=1)
-        formula[some], kink[some] = shapes.kinks.rows[first[some]], shapes.kinks.columns[first[some]]
+        formula[some], kink[some] = (
+            shapes.kinks.rows[first[some]],
+            shapes.kinks.columns[first[some]],
+        )
     formula[~counted] = -1
     chosen = (formula >= 0).reshape(-1, count).argmax(axis=0) * count + np.arange(count)
     return Faults(formula[chosen], kink[chosen], probes[chosen])

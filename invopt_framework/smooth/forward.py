@@ -68,7 +68,9 @@ class _Rows(Forward):
 
     def solve(self, theta: Floats) -> Decisions:
         program = self.program
-        found = Decisions.blank(theta.copy(), len(self.data), program.stated, program.duals.shape[0])
+        found = Decisions.blank(
+            theta.copy(), len(self.data), program.stated, program.duals.shape[0]
+        )
         with np.errstate(all="ignore"):
             passes = [
                 self._pass(Problems.of(program, self.data.features[rows], theta), rows, found[rows])
@@ -109,7 +111,9 @@ class _Rows(Forward):
             point = Point(*(np.ones((count, size)) for size in sizes))
         else:
             point = starts.warm(problems, last.point, last.problems)
-            usable = last.solved & problems.possible & (problems.paired == last.problems.paired).all(1)
+            usable = (
+                last.solved & problems.possible & (problems.paired == last.problems.paired).all(1)
+            )
             if program.loose_domains:
                 usable &= problems.in_domain(point.x)
             if len(warm := np.flatnonzero(usable)):
@@ -192,7 +196,9 @@ class SmoothForward(_Rows):
         self._starts[rows.start] = done
         return done
 
-    def _in_one_step(self, problems: Problems, rows: slice, found: Decisions) -> tuple[_Pass, Floats]:
+    def _in_one_step(
+        self, problems: Problems, rows: slice, found: Decisions
+    ) -> tuple[_Pass, Floats]:
         """Hand the rows that are convex to the backend. Also return their exact decisions."""
         point, integer = starts.cold(problems), self.program.quadratic.integer
         x, solved = point.x.copy(), np.zeros(len(problems), bool)

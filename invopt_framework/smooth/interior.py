@@ -113,7 +113,10 @@ class _Step:
         self.program, self.units = problems.program, Units.at(problems, point, local)
         self.gaps, self.bounds = point.gaps(problems), len(problems.program.bounded)
         self.products = self.gaps * point.multipliers * problems.paired
-        self.reduced, self.unmet = self.units.reduced, local.values - point.slacks * ~self.program.equal
+        self.reduced, self.unmet = (
+            self.units.reduced,
+            local.values - point.slacks * ~self.program.equal,
+        )
         if smoothing is not None:
             self.reduced = self.reduced + smoothing.proximal * (point.x - smoothing.centre)
             self.unmet += smoothing.softness * point.y
@@ -183,8 +186,12 @@ class _Step:
         mean = products.sum(axis=1, keepdims=True) / count
         share = np.maximum(np.clip(self.error, _NEAREST, _REDUCTION)[:, None], (1 - length) ** 2)
         worth = np.vecdot(self.unbalanced, units.reach) + np.abs(self.point.y * self.unmet).sum(1)
-        target: Floats = np.maximum(share * mean, _RECENTRING * (1 - length) * worth[:, None] / count)
-        least = TOLERANCE**2 * 1e-6 * units.objective if self.smoothing is None else self.smoothing.mu
+        target: Floats = np.maximum(
+            share * mean, _RECENTRING * (1 - length) * worth[:, None] / count
+        )
+        least = (
+            TOLERANCE**2 * 1e-6 * units.objective if self.smoothing is None else self.smoothing.mu
+        )
         return np.maximum(target, least)
 
     def _direction(self, systems: Systems, target: Floats) -> tuple[Floats, Floats, Floats]:
@@ -208,7 +215,9 @@ class _Step:
     def _curvature(self, systems: Systems, dx: Floats) -> Floats:
         """Return the curvature along the steps in their model. It is negative if f is not convex."""
         local, point = self.local, self.point
-        own = (systems.diagonal + REGULARISATION / systems.columns**2) * dx + local.hessian.times(dx)
+        own = (systems.diagonal + REGULARISATION / systems.columns**2) * dx + local.hessian.times(
+            dx
+        )
         walls = np.where(systems.stiff, 0.0, point.y / point.slacks) * ~self.program.equal
         curvature: Floats = np.vecdot(own, dx) + np.vecdot(walls, local.matrix.times(dx) ** 2)
         return curvature

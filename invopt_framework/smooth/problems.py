@@ -181,7 +181,9 @@ class Problems(ByRow):
     def ends(self) -> Floats:
         """The bounds that some row may have, in the order of the program's `bounded`."""
         program = self.program
-        return np.hstack((self.lower, self.upper))[:, program.bounded + program.n * program.upper_side]
+        return np.hstack((self.lower, self.upper))[
+            :, program.bounded + program.n * program.upper_side
+        ]
 
     @cached
     def paired(self) -> Mask:

@@ -187,7 +187,10 @@ class SmoothProgram:
     def sensitivity(self) -> tuple[Vectorised, Sparse]:
         """Gives the derivatives in θ of the Lagrangian's gradient, of g and of the bounds."""
         lower, upper, above, below = map(column, self._bounds)
-        ends = casadi.if_else(above > lower, above, lower), casadi.if_else(below < upper, below, upper)
+        ends = (
+            casadi.if_else(above > lower, above, lower),
+            casadi.if_else(below < upper, below, upper),
+        )
         stacked = column([self._stationarity, self._g, *ends])
         pattern, slopes = entries(casadi.jacobian(stacked, self._theta))
         return Vectorised([self._x, self._y, self._p], [slopes]), pattern
@@ -214,7 +217,9 @@ class SmoothProgram:
         kinks = Sparse(kinks.shape, kinks.rows[used], kinks.columns[used], kinks.values[used])
         outputs = [self._g, column(gradients), curving, column([slopes[k] for k in used.tolist()])]
         function = Vectorised([self._x, self._p], outputs)
-        return Shapes(function, pattern, np.array(places, np.intp), np.array(owners, np.intp), kinks)
+        return Shapes(
+            function, pattern, np.array(places, np.intp), np.array(owners, np.intp), kinks
+        )
 
 
 def _is_infinite(node: Any) -> bool:

@@ -36,7 +36,9 @@ class SmoothMap(SolutionMap):
     def __init__(self, formulas: Formulas, given: Mapping[str, Unknown]) -> None:
         names = formulas.names
         self.formulas, self._degree = formulas, degree(formulas.objective, names)
-        self.quadratic = self._degree <= 2 and all(degree(r.body, names) <= 1 for r in formulas.rows)
+        self.quadratic = self._degree <= 2 and all(
+            degree(r.body, names) <= 1 for r in formulas.rows
+        )
         if formulas.integer and not self.quadratic:
             raise InputError(
                 f"{listed(formulas.integer, 3)} must be whole, so the objective must be linear or "
@@ -133,7 +135,10 @@ def _spelt(product: tuple[Factor, ...]) -> list[str]:
     def factor(part: Factor) -> str:
         if isinstance(part, str):
             return part
-        sums = (sorted(f"{w:.12g} {' '.join(_spelt(p))}" for p, w in a.terms.items()) for a in part.arguments)
+        sums = (
+            sorted(f"{w:.12g} {' '.join(_spelt(p))}" for p, w in a.terms.items())
+            for a in part.arguments
+        )
         return f"{getattr(part.function, '__name__', '')}({'; '.join(map(' + '.join, sums))})"
 
     return sorted(map(factor, product))

@@ -27,7 +27,7 @@ def cold(problems: Problems) -> Point:
     x, local = _placed(problems, guess)
     steep = np.ones(guess.shape, bool)
     for _ in range(_DECADES):
-        steep &= _is_steep(problems, local, x) | ~local.finite[:, None]
+        steep = (steep & _is_steep(problems, local, x)) | ~local.finite[:, None]
         if not steep.any():
             break
         guess = np.where(steep, guess / 10, guess)

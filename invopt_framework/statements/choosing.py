@@ -8,6 +8,7 @@ from collections.abc import Mapping, Set
 import attrs
 import numpy as np
 
+from invopt_framework.base.arrays import Sparse
 from invopt_framework.base.errors import InputError
 from invopt_framework.model.algebra import (
     Interval,
@@ -22,27 +23,19 @@ from invopt_framework.model.algebra import (
 from invopt_framework.model.expressions import Expression, Factor, written
 from invopt_framework.model.maps import SolutionMap
 from invopt_framework.model.unknowns import Unknown, with_members
+from invopt_framework.programs.convexity import curvature
 from invopt_framework.qp.compiling import NotAffine
 from invopt_framework.qp.statement import Matrices
 from invopt_framework.qp.solution_map import QpMap
 from invopt_framework.smooth.epigraphs import without_kinks
-from invopt_framework.smooth.formulas import Formulas
+from invopt_framework.smooth.formulas import Formulas, Row
 from invopt_framework.smooth.solution_map import SmoothMap
 
 
 def solution_map_of(formulas: Formulas, unknowns: Mapping[str, Unknown]) -> SolutionMap:
     """Return the map of an LP, a QP or a MILP that is affine in the unknowns, or a smooth one."""
     for row in formulas.rows:
-        if row.is_equation and degree(row.body, formulas.names) > 1:
-            curved = next(
-                held
-                for held in coefficients(row.body, formulas.names)
-                if degree(term(*held), formulas.names) > 1
-            )
-            raise InputError(
-                f"{row.title} is not convex: {written(curved)} is nonlinear in the variables, "
-                "and an equation must be linear; if only one side can bind, use <= or >="
-            )
+        _check_row(row, formulas.names)
     formulas = without_kinks(formulas)
     given = with_members(unknowns, formulas.members)
     boxes = {name: (unknown.lower, unknown.upper) for name, unknown in given.items()}
@@ -52,6 +45,27 @@ def solution_map_of(formulas: Formulas, unknowns: Mapping[str, Unknown]) -> Solu
         with contextlib.suppress(NotAffine):
             return QpMap(_matrices(quadratic), unknowns, formulas.title)
     return SmoothMap(quadratic or formulas, unknowns)
+
+
+def _check_row(row: Row, names: Set[str]) -> None:
+    """Refuse a curved equation, and a quadratic row whose own numbers make it not convex."""
+    parts = coefficients(row.body, names).items()
+    curved = {held: weight for held, weight in parts if degree(term(*held), names) > 1}
+    if not curved:
+        return
+    fault = (
+        f"{row.title} is not convex: {written(next(iter(curved)))} is nonlinear in the variables"
+    )
+    if row.is_equation:
+        raise InputError(f"{fault}, and an equation must be linear; use <= or >= if that will do")
+    if all(degree(term(*held), names) == 2 and w.constant for held, w in curved.items()):
+        keys, places = np.unique(np.array(list(curved), str), return_inverse=True)
+        rows, columns = places.reshape(-1, 2).T.copy()
+        values = np.array([weight.constant for weight in curved.values()], float)
+        half = Sparse((len(keys), len(keys)), rows, columns, values)
+        hessian = Sparse.assemble(half.shape, (0, 0, half), (0, 0, half.T))
+        if any(curvature(hessian.scaled(-sign)) < 0 for sign, _ in row.sides()):
+            raise InputError(f"{fault}, and it curves the wrong way")
 
 
 def _squared(expression: Expression, variables: Set[str]) -> Expression:
@@ -110,7 +124,9 @@ def _kinks_are_convex(formulas: Formulas, boxes: Mapping[str, Interval]) -> bool
                     f"{title} is not {shape}, because of {name}: max and abs may only raise a "
                     "cost or tighten a limit, and min may only lower a gain or tighten one"
                 )
-            certain &= low >= 0 or (not place and not holds(rate, formulas.names) and _free(formulas, name))
+            certain &= low >= 0 or (
+                not place and not holds(rate, formulas.names) and _free(formulas, name)
+            )
     return certain
 
 

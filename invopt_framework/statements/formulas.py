@@ -49,7 +49,9 @@ class ConvexProblem:
     def solution_map(self, unknowns: Mapping[str, Unknown]) -> SolutionMap:
         """Check and compile the problem. One that is an LP, a QP or a MILP gets that map."""
         formulas = self._read()
-        if both := [name for name in with_members(unknowns, self.members) if name in formulas.names]:
+        if both := [
+            name for name in with_members(unknowns, self.members) if name in formulas.names
+        ]:
             raise InputError(f"{listed(both)} is both a variable and an unknown")
         return solution_map_of(formulas, unknowns)
 

@@ -6,10 +6,13 @@ from collections.abc import Mapping
 
 import attrs
 
-from invopt_framework.model.expressions import Expression, symbol
+from invopt_framework.base.errors import InputError, listed
+from invopt_framework.model.expressions import Entry, Expression, symbol
 from invopt_framework.model.maps import SolutionMap
+from invopt_framework.model.names import positions
 from invopt_framework.model.unknowns import Unknown
 from invopt_framework.qp.compiling import Entries, NotAffine
+from invopt_framework.qp.entries import vector
 from invopt_framework.qp.solution_map import QpMap
 from invopt_framework.qp.statement import Matrices
 from invopt_framework.statements.formulas import ConvexProblem
@@ -37,21 +40,31 @@ class Problem(Matrices):
         except NotAffine:
             return self.as_formulas().solution_map(unknowns)
 
-    def as_formulas(self) -> ConvexProblem:
-        """Return the same problem as formulas, to which a forward model may add curved terms."""
+    def as_formulas(
+        self, objective: Entry = 0.0, rows: Mapping[str, Entry] | None = None
+    ) -> ConvexProblem:
+        """Return the problem as formulas, with terms added to the objective and to named rows."""
         entries = Entries.of(self)
+        given = *entries.cost, *entries.hessian.values(), *entries.matrix.values()
+        names = {name for entry in given for name in Expression.of(entry).names()}
+        if shared := [name for name in entries.variables if name in names]:
+            raise InputError(
+                f"{listed(shared)} is a variable, but an entry may hold only unknowns and signals; "
+                'to write formulas in the variables, use kind = "formula"'
+            )
         x, n = [symbol(name) for name in entries.variables], len(entries.variables)
         terms = [x[j] * cost for j, cost in enumerate(entries.cost)]
         terms += [x[i] * x[j] * (entry * 0.5) for (i, j), entry in entries.hessian.items()]
-        bodies: list[list[Expression]] = [[] for _ in entries.constraints]
+        added = vector("rows", rows, positions("constraints", entries.constraints), "rows", 0.0)
+        bodies = [[entry] for entry in added]
         for (i, j), entry in entries.matrix.items():
             bodies[i].append(x[j] * entry)
-        rows = zip(entries.lower[n:], map(Expression.sum, bodies), entries.upper[n:], strict=True)
+        sides = zip(entries.lower[n:], map(Expression.sum, bodies), entries.upper[n:], strict=True)
         return ConvexProblem(
             variables=entries.variables,
-            objective=Expression.sum(terms) * entries.sign + self.constant,
+            objective=Expression.sum(terms) * entries.sign + self.constant + objective,
             sense=self.sense,
-            constraints=dict(zip(entries.constraints, rows, strict=True)),
+            constraints=dict(zip(entries.constraints, sides, strict=True)),
             lower=entries.lower[:n],
             upper=entries.upper[:n],
             integer=self.integer,

@@ -32,22 +32,22 @@ from invopt_framework.testing import cases, map_checks
 from invopt_framework.testing.core import Nonconformance, Subject, Suite, expect, shown
 
 _DRAWS = 12
-# Compiling a problem refuses each of these faults, in words that tell them apart.
-_REFUSALS = {"affine in the unknowns": "not affine", "convex": "not convex"}
+# Compiling a problem refuses this fault, in words that tell it from the others.
+_REFUSALS = {"convex": "not convex"}
 
 
 def suite(subject: Subject) -> Suite:
     """Yield the checks of a problem or of a map of its own, and those of the map's capabilities."""
-    if hasattr(subject.component, "solution_map"):
+    claimed, own = _claimed(subject), hasattr(subject.component, "solution_map")
+    if own or (claimed and "matrices" not in claimed):
         for title, test in map_checks.OF_EVERY_MAP.items():
             yield title, functools.partial(_on_map, title, test)
     else:
         yield "shapes", functools.partial(_builds, "shapes")
-        yield "affine in the unknowns", functools.partial(_builds, "affine in the unknowns")
+    if not own:
         yield "convex", _convex
     yield "inputs unchanged", _inputs_unchanged
     yield "has an optimum", _has_optimum
-    claimed = _claimed(subject)
     for capability, test in map_checks.CAPABILITIES.items():
         if capability in claimed:
             yield capability, functools.partial(_on_map, capability, test)
@@ -130,7 +130,14 @@ def _thetas(model: Model) -> Floats:
 
 def _convex(subject: Subject) -> None:
     model = _built(subject, "convex")
-    program, rows = model.program, _rows(subject, model)
+    rows = _rows(subject, model)
+    if "matrices" not in model.map.capabilities:
+        forward = cases.forward(model, rows)
+        for found in map(forward.solve, _thetas(model)):
+            for row in (row for row in range(len(rows)) if found.why(row) == "not convex"):
+                raise Nonconformance(f"the problem is not convex: {forward.cause(found, row)}")
+        return
+    program = model.program
     for theta in _thetas(model):
         for features in rows.features:
             convex = curvature(program.at(features, theta).hessian) >= 0

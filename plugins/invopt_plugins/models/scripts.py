@@ -11,6 +11,16 @@ from typing import Any
 import invopt_framework as invopt
 
 
+def defined_in(file: Path, key: str, name: str, kind: type, what: str) -> Any:
+    """Return the object that a file calls `name`, which the model's `key` gave."""
+    defined = run_script(file)
+    if name not in defined:
+        others = [other for other, value in defined.items() if isinstance(value, kind)]
+        advice = f'set {key} = "{others[0]}"' if others else f"assign {what} to it"
+        raise invopt.InputError(f"{file} does not define `{name}`; {advice}")
+    return defined[name]
+
+
 def run_script(file: Path) -> dict[str, Any]:
     """Return a file's global names. Its `if __name__ == "__main__"` part does not run."""
     if not file.is_file():

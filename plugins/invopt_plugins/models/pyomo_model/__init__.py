@@ -10,6 +10,7 @@ import attrs
 
 import invopt_framework as invopt
 from invopt_plugins.examples import EXAMPLES
+from invopt_plugins.models.scripts import defined_in
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -29,8 +30,6 @@ class PyomoModel:
     @functools.cached_property
     def concrete(self) -> Any:
         """The ConcreteModel."""
-        from invopt_plugins.models.scripts import run_script
-
         if isinstance(self.model, str) == (self.file is None):
             raise invopt.InputError(
                 'kind pyomo needs either a file, such as file = "farm.py", '
@@ -40,19 +39,16 @@ class PyomoModel:
 
         model = self.model
         if self.file is not None:
-            defined = run_script(self.file)
-            if model not in defined:
-                others = [name for name, value in defined.items() if isinstance(value, BlockData)]
-                advice = f'set model = "{others[0]}"' if others else "assign a ConcreteModel to it"
-                raise invopt.InputError(f"{self.file} does not define `{model}`; {advice}")
-            model = defined[model]
+            model = defined_in(self.file, "model", model, BlockData, "a ConcreteModel")
         if not isinstance(model, BlockData):
             raise invopt.InputError(f"model is a {type(model).__name__}, not a ConcreteModel")
         if not model.is_constructed():
             raise invopt.InputError("model is abstract; give the result of create_instance()")
         return model
 
-    def problem(self, unknowns: Mapping[str, invopt.Unknown]) -> invopt.Problem:
+    def problem(
+        self, unknowns: Mapping[str, invopt.Unknown]
+    ) -> invopt.Problem | invopt.ConvexProblem:
         from invopt_plugins.models.pyomo_model.names import members
         from invopt_plugins.models.pyomo_model.reading import read_pyomo
 
@@ -63,6 +59,8 @@ class PyomoModel:
         if both := sorted(boxes.keys() & {*columns, *columns.values()}):
             raise invopt.InputError(f"{invopt.listed(both)} is both a signal and an unknown")
         problem, met = read_pyomo(self.concrete, columns, boxes)
+        if both := sorted({*boxes, *columns.values()}.intersection(problem.variables)):
+            raise invopt.InputError(f"{invopt.listed(both)} is both a decision and a signal")
         for key, given in (("signals", signals), ("unknowns", groups.values())):
             if absent := next((group for group in given if met.isdisjoint(group)), None):
                 raise invopt.InputError(

@@ -18,7 +18,7 @@ Value: TypeAlias = float | invopt.Expression
 
 
 class Entries:
-    """Reads expressions that hold no free variable, and notes the Params and variables met.
+    """Reads expressions, and notes the Params and variables met. Only a `formula` has free ones.
 
     `marked` gives, for each signal and unknown, the name that stands for it in entries.
     """
@@ -27,6 +27,8 @@ class Entries:
         self.marked = marked
         self.names: set[str] = set()
         self.fixed: dict[int, Any] = {}
+        self.free: dict[int, Any] = {}
+        self._in_formula = False
         # By identity, with the node kept so that its identity is not used again.
         self._known: dict[int, tuple[Any, Value]] = {}
 
@@ -39,6 +41,14 @@ class Entries:
                 value = value.constant
             self._known[id(node)] = node, value
         return self._known[id(node)][1]
+
+    def formula(self, node: Any) -> Value:
+        """Read an expression with each free variable as its name."""
+        self._in_formula = True
+        try:
+            return self(node)
+        finally:
+            self._in_formula = False
 
     def folded(self, node: Any) -> Any:
         """Copy an expression, with a number or a new Param for each part without free variables.
@@ -69,8 +79,8 @@ class Entries:
         if isinstance(node, expr.ExternalFunctionExpression):
             if any(isinstance(self(a), invopt.Expression) for a in node.args if _is_pyomo(a)):
                 raise invopt.InputError(
-                    f"the external function {node.getname()} cannot take a signal or an unknown; "
-                    "add its values to the data as a signal of their own"
+                    f"the external function {node.getname()} cannot take a signal or an unknown, "
+                    "or a variable; add its values to the data as a signal of their own"
                 )
             return float(expr.value(node))
         if isinstance(node, expr.SumExpression):
@@ -80,6 +90,9 @@ class Entries:
 
     def _leaf(self, node: Any) -> Value:
         if node.is_variable_type():
+            if not node.fixed and self._in_formula:
+                self.free[id(node)] = node
+                return invopt.symbol(name_of(node))
             if not node.fixed:
                 raise invopt.InputError(f"the variable {name_of(node)} cannot stand in a bound")
             self.fixed[id(node)] = node

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,11 @@ import invopt_framework as invopt
 from invopt_plugins.models.pyomo_model.entries import Entries, Value
 from invopt_plugins.models.pyomo_model.names import name_of
 
-# Coefficients by the identity of their variable.
+# Coefficients by the identity of their variable, and under `_CURVED` all that is not linear.
 Linear = dict[int, Value]
 Hessian = dict[tuple[int, int], Value]
 
+_CURVED = 0
 _UNDERSTOOD = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Suffix)
 _TWO_SIDED = (
     "{} has variables on both sides, and Pyomo does not record which side of an inequality was "
@@ -29,7 +30,7 @@ _TWO_SIDED = (
 
 def read_pyomo(
     model: Any, columns: Mapping[str, str], unknowns: Mapping[str, invopt.Unknown]
-) -> tuple[invopt.Problem, set[str]]:
+) -> tuple[invopt.Problem | invopt.ConvexProblem, set[str]]:
     """Return the problem in a model's active parts, and the marked Params that they hold.
 
     `columns` gives the column of the data for each Param that is a signal.
@@ -44,7 +45,8 @@ def read_pyomo(
         raise invopt.InputError(f"the model needs exactly one active Objective, but has {names}")
     with _reading(objectives[0]):
         cost, constant, hessian = reader.terms(objectives[0].expr, quadratic=True)
-        _check_objective(cost, hessian, unknowns, objectives[0].is_minimizing())
+        if _CURVED not in cost:
+            _check_objective(hessian, objectives[0].is_minimizing())
     for constraint in constraints:
         with _reading(constraint):
             reader.add_row(constraint)
@@ -57,6 +59,8 @@ def read_pyomo(
             upper.append(reader.bound(variable, "upper"))
     place = {id(variable): j for j, variable in enumerate(variables)}
     named = [(name_of(variable), variable) for variable in variables]
+    curved = cost.pop(_CURVED, None)
+    bent = {row[0]: row[2].pop(_CURVED) for row in reader.rows if _CURVED in row[2]}
     problem = invopt.Problem(
         variables=[name for name, _ in named],
         sense="min" if objectives[0].is_minimizing() else "max",
@@ -74,7 +78,9 @@ def read_pyomo(
         observed=[name for name, variable in named if not variable.fixed],
         no_duals=reader.no_duals,
     )
-    return problem, reader.entry.names
+    if curved is None and not bent:
+        return problem, reader.entry.names
+    return problem.as_formulas(curved or 0.0, bent), reader.entry.names
 
 
 class _Reader:
@@ -84,10 +90,10 @@ class _Reader:
         self.entry, self.unknowns = entry, unknowns
         self.rows: list[tuple[str, Value, Linear, Value]] = []
         self.no_duals: dict[str, str] = {}
-        self._free: dict[int, Any] = {}
+        self._free = entry.free
 
     def terms(self, node: Any, quadratic: bool = False) -> tuple[Linear, Value, Hessian]:
-        """Return an expression as c, k and Q of `c'x + k + x'Qx/2`."""
+        """Return an expression as c, k and Q of `c'x + k + x'Qx/2`, with any rest in c."""
         if type(node) in expr.native_types or not node.is_potentially_variable():
             return {}, self.entry(node), {}
         # Computing values would freeze the Params, and drop terms that are zero just now.
@@ -95,18 +101,16 @@ class _Reader:
         if repn.nonlinear_expr is not None:
             repn = generate_standard_repn(self.entry.folded(node), compute_values=False)
         pairs = list(zip(repn.quadratic_vars, repn.quadratic_coefs, strict=True))
+        formula, curved = self.entry.formula, {}
         if repn.nonlinear_expr is not None or (pairs and not quadratic):
-            term = repn.nonlinear_expr
-            shown = " * ".join(map(name_of, pairs[0][0])) if term is None else str(term)
-            raise invopt.InputError(
-                f"{shown:.100} is nonlinear in the variables; "
-                "constraints must be linear, and the objective linear or quadratic"
-            )
+            parts = [formula(one) * formula(other) * formula(w) for (one, other), w in pairs]
+            rest = 0.0 if repn.nonlinear_expr is None else formula(repn.nonlinear_expr)
+            curved, pairs = {_CURVED: invopt.Expression.sum([*parts, rest])}, []
         for variable in (*repn.linear_vars, *(v for pair, _ in pairs for v in pair)):
             self._free[id(variable)] = variable
         linear = zip(repn.linear_vars, repn.linear_coefs, strict=True)
         return (
-            {id(variable): self.entry(weight) for variable, weight in linear},
+            {id(variable): self.entry(weight) for variable, weight in linear} | curved,
             self.entry(repn.constant),
             {(id(one), id(other)): 2 * self.entry(weight) for (one, other), weight in pairs},
         )
@@ -210,16 +214,8 @@ def _is_quantity(constant: Value) -> bool:
     return bool(weights) and min(weights) > 0
 
 
-def _check_objective(
-    cost: Linear, hessian: Hessian, unknowns: Container[str], minimised: bool
-) -> None:
-    """Refuse here what the core could name only as `c` or `Q`, which the user never wrote."""
-    for entry in (*cost.values(), *hessian.values()):
-        for product in invopt.Expression.of(entry).terms:
-            term = invopt.Expression({product: 1.0})
-            held = [name for name in term.names() if name in unknowns]
-            if len(held) > 1 or (held and held[0] not in product):
-                raise invopt.InputError(f"{term} is nonlinear in the unknowns; it must be affine")
+def _check_objective(hessian: Hessian, minimised: bool) -> None:
+    """Refuse here what the core could name only as `Q`, which the user never wrote."""
     if hessian and all(isinstance(entry, float) for entry in hessian.values()):
         keys, places = np.unique(list(hessian), return_inverse=True)
         rows, columns = places.reshape(-1, 2).T.copy()
