@@ -9,7 +9,7 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from invopt_framework.base.arrays import Floats, Sparse
+from invopt_framework.base.arrays import Floats, Indices, Sparse
 from invopt_framework.base.errors import listed
 from invopt_framework.model.algebra import calls
 from invopt_framework.model.expressions import Call, Expression, product_value, written
@@ -20,8 +20,8 @@ from invopt_framework.smooth.convexity import Faults, faults
 from invopt_framework.smooth.points import ACCEPTABLE, Point, Units, violations
 from invopt_framework.smooth.problems import Problems
 
-_GROWN = 50.0
-"""A variable that ends this many times beyond its guessed size, and is still drawn on, ran away."""
+_GROWN, _ENDLESS = 50.0, 1e20
+"""A variable that ends this many times beyond its guessed size may have run away, and surely has."""
 
 
 def cause(problems: Problems, point: Point, why: str, solver: Solver) -> str:
@@ -68,6 +68,9 @@ def diagnosed(problems: Problems, point: Point, solver: Solver, words: bool) -> 
     x = np.nan_to_num(x, posinf=0.0, neginf=0.0)
     own = np.array([side.owner >= 0 for side in program.sides], bool)
     matrix, sides = _linearised(local.matrix.member(0), local.values[0], x, own)
+    # Far from zero, rounding would blur the constants of rows that depend on each other.
+    exact = -problems.local(np.zeros(point.x.shape), point.y).values[0]
+    sides = np.where(program.linear & np.isfinite(sides), exact, sides)
     above = np.where(program.equal & np.isfinite(sides), sides, np.inf)
     relaxed = Program(np.zeros(program.n), matrix, np.append(lower, sides), np.append(upper, above))
     if solver.solve(relaxed).status == "infeasible":
@@ -115,11 +118,21 @@ def _runaway(problems: Problems, point: Point) -> tuple[str, str]:
     feasible = violations(local, Units.at(problems, point, local))[0] <= ACCEPTABLE
     endless = np.isinf(np.where(x > 0, problems.upper[0], problems.lower[0]))
     growth = (np.abs(x) / point.guess[0] * endless)[: problems.program.stated]
-    if feasible and growth.max() > _GROWN:
-        far = np.flatnonzero(growth > max(_GROWN, growth.max() ** 0.5))
+    far = np.flatnonzero(growth > max(_GROWN, growth.max() ** 0.5))
+    if feasible and len(far) and (growth.max() > _ENDLESS or _is_ray(problems, point, far)):
         names = listed(formulas.variables[j].name for j in far)
         return "unbounded", f"no constraint stops {names} from improving {formulas.title}"
     return "failed", f"no point was found that meets the optimality conditions of {formulas.title}"
+
+
+def _is_ray(problems: Problems, point: Point, far: Indices) -> bool:
+    """Say whether the constraints still hold, and the objective still falls, much further out."""
+    x = point.x.copy()
+    x[:, far] *= _GROWN
+    (x,) = problems.evaluate(problems.program.tightened, x)
+    local = problems.local(x, point.y)
+    broken = violations(local, Units.at(problems, attrs.evolve(point, x=x), local))[0]
+    return bool(broken <= ACCEPTABLE and local.gradient[0] @ (x - point.x)[0] <= 0)
 
 
 def _undefined(problems: Problems, x: Floats) -> str:

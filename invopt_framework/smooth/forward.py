@@ -114,6 +114,8 @@ class _Rows(Forward):
             usable = (
                 last.solved & problems.possible & (problems.paired == last.problems.paired).all(1)
             )
+            if smoothing is None:
+                point = starts.recentred(problems, point)
             if program.loose_domains:
                 usable &= problems.in_domain(point.x)
             if len(warm := np.flatnonzero(usable)):
@@ -126,7 +128,8 @@ class _Rows(Forward):
             point[cold] = starts.cold(problems[cold])
         if len(cold := cold[problems.possible[cold]]):
             part = smoothing and smoothing[cold]
-            start = self._led(problems[cold], point[cold], rows.start + cold, cold=True)
+            start = starts.widened(problems[cold], point[cold], self.systems)
+            start = self._led(problems[cold], start, rows.start + cold, cold=True)
             point[cold], solved[cold] = interior_point(
                 problems[cold], start, self.systems, COLD_STEPS, part
             )

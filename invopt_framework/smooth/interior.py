@@ -18,8 +18,8 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats, Mask
 from invopt_framework.qp.batches import each_times
-from invopt_framework.smooth.points import ACCEPTABLE, TOLERANCE, Point, Units, errors, violations
-from invopt_framework.smooth.problems import CLEARANCE, ByRow, Local, Problems
+from invopt_framework.smooth.points import ACCEPTABLE, LEAST_STAKE, TOLERANCE, Point, Units, errors, violations
+from invopt_framework.smooth.problems import ByRow, Local, Problems
 from invopt_framework.smooth.systems import REGULARISATION, Systems
 
 WARM_STEPS, COLD_STEPS = 25, 300
@@ -31,8 +31,8 @@ _TO_BOUNDARY, _NEAREST = 0.99, 1e-4
 _REDUCTION = 0.1
 """Far from a solution, a step aims at this share of the mean product."""
 
-_RECENTRING = 0.1
-"""After a blocked step, the target rises to this share of what the residuals are worth."""
+_SETTLED = 1e-13
+"""A slack or a multiplier of this relative size is made no smaller."""
 
 _CURVING, _UNNOTICED = 1.5, 1e-3
 """A step may meet this many times the curvature foreseen, or change the slopes by this share."""
@@ -177,21 +177,21 @@ class _Step:
         return Point(x, point.guess, point.slacks + primal * gaps[:, bounds:], moved), local
 
     def _target(self, length: Floats) -> Floats:
-        paired, units = self.problems.paired, self.units
+        """Return the product that each pair is to have."""
+        paired, units, bounded = self.problems.paired, self.units, self.program.bounded
+        if self.smoothing is None:
+            # A pair that is well within the tolerance stays there while the others catch up.
+            sizes = np.hstack((units.sizes[:, bounded], units.rows))
+            forces = np.hstack((units.forces[:, bounded], LEAST_STAKE * units.objective / units.rows))
+            least = _SETTLED * np.maximum(self.gaps * forces, self.point.multipliers * sizes)
+        else:
+            least = self.smoothing.mu
         count = np.maximum(paired.sum(axis=1, keepdims=True), 1)
-        # A slack that is as small as rounding allows must not hold the others back.
-        floors = 2 * CLEARANCE * np.abs(self.problems.ends)
-        products = self.products.copy()
-        products[:, : self.bounds] *= self.gaps[:, : self.bounds] > floors
-        mean = products.sum(axis=1, keepdims=True) / count
+        mean = (self.products - least).clip(0.0).sum(axis=1, keepdims=True) / count
         share = np.maximum(np.clip(self.error, _NEAREST, _REDUCTION)[:, None], (1 - length) ** 2)
-        worth = np.vecdot(self.unbalanced, units.reach) + np.abs(self.point.y * self.unmet).sum(1)
-        target: Floats = np.maximum(
-            share * mean, _RECENTRING * (1 - length) * worth[:, None] / count
-        )
-        least = (
-            TOLERANCE**2 * 1e-6 * units.objective if self.smoothing is None else self.smoothing.mu
-        )
+        # A blocked step needs more room, in proportion to what the linear rows still lack.
+        worth = np.abs(self.point.y * self.unmet) @ self.program.linear
+        target = np.maximum(share * mean, (1 - length) * worth[:, None] / count)
         return np.maximum(target, least)
 
     def _direction(self, systems: Systems, target: Floats) -> tuple[Floats, Floats, Floats]:
@@ -202,7 +202,7 @@ class _Step:
         systems.factor(problems, point, self.local, self.units, *extra)
         aimed = paired * target / self.gaps
         forces = (each_times(program.signed, aimed[:, :bounds]) - self.reduced) * ~problems.fixed
-        excess = np.where(program.equal, 0.0, point.slacks - target / y)
+        excess = np.where(program.equal, 0.0, point.slacks - aimed[:, bounds:] * point.slacks / y)
         step = systems.solve(np.hstack((forces, -self.unmet - excess))[:, :, None])[:, :, 0]
         dx, dy = step[:, : program.n] * ~problems.fixed, -step[:, program.n :]
         # Each of the two equations for a slack's step is accurate only on its own side.

@@ -21,7 +21,7 @@ ACCEPTABLE = 1e-8
 _LEAST_SIZE = 1e-6
 """Of a variable's guessed size: its unit if the whole decision tends to zero."""
 
-_LEAST_STAKE = 1e-4
+LEAST_STAKE = 1e-4
 """Of the objective's terms: a variable or a row with less at stake is measured against this."""
 
 
@@ -84,7 +84,7 @@ class Units(ByRow):
         if (stated := problems.program.stated) < problems.program.n:
             sizes[:, stated:] = np.maximum(amounts, derived_sizes(local, sizes))[:, stated:]
         reach = np.minimum(room, sizes)
-        forces += curvatures * reach + _LEAST_STAKE * objective / sizes
+        forces += curvatures * reach + LEAST_STAKE * objective / sizes
         rows = magnitudes.times(sizes) + np.abs(local.values)
         rows[rows == 0] = 1.0
         reduced = local.gradient - local.matrix.T.times(point.y)
@@ -116,7 +116,7 @@ def errors(problems: Problems, point: Point, local: Local, units: Units) -> Floa
     """
     unbalanced = np.abs(units.reduced) / units.forces
     variables = np.minimum(unbalanced, _room_to_gain(problems, point, units))
-    pulls = point.y * units.rows / (_LEAST_STAKE * units.objective)
+    pulls = point.y * units.rows / (LEAST_STAKE * units.objective)
     rows = np.abs(np.minimum(np.abs(local.values) / units.rows, pulls)) * ~local.program.equal
     worst = np.maximum(variables.max(axis=1), rows.max(axis=1, initial=0.0))
     return np.maximum(worst, violations(local, units))

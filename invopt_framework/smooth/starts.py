@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import attrs
 import numpy as np
 
 from invopt_framework.base.arrays import Floats
-from invopt_framework.qp.batches import Stack
-from invopt_framework.smooth.points import Point, Units, derived_sizes
+from invopt_framework.qp.batches import Stack, each_times
+from invopt_framework.smooth.points import Point, Units, derived_sizes, errors
 from invopt_framework.smooth.problems import Local, Problems
+from invopt_framework.smooth.systems import Systems
 
 _SPREADING_ROUNDS = 3
 """Sizes pass this many times through rows that have no constant, such as a balance of flows."""
@@ -15,6 +17,10 @@ _SPREADING_ROUNDS = 3
 _DECADES = 12
 _STEEP = 30.0
 """A slope that changes this many times over within a variable's size is that of an exponential."""
+
+_WIDENINGS, _MOST_GROWTH = 4, 30.0
+_BLOCKED = 3.0
+"""A step that would go this many times as far as a bound allows calls for a wider start."""
 
 _DOMAIN_STEPS = 40
 _MARGIN = 0.1
@@ -38,6 +44,55 @@ def cold(problems: Problems) -> Point:
         inner = np.clip(x, problems.lower + room, problems.upper - room)
         x[:, problems.program.stated :] = inner[:, problems.program.stated :]
         local = problems.local(x, np.zeros(local.values.shape))
+    return _centred(problems, x, guess, local)
+
+
+def widened(problems: Problems, point: Point, systems: Systems) -> Point:
+    """Move cold starts away from their bounds until the way to the linear rows is open.
+
+    From a start that is too small, every step is cut short at a bound. This is the remedy of
+    Nocedal and Wright, section 16.6: each slack grows by as much as a full step would change it.
+    """
+    program = problems.program
+    for _ in range(_WIDENINGS if program.linear.any() else 0):
+        local = problems.local(point.x, point.y)
+        flat = attrs.evolve(local, curving=np.zeros(local.curving.shape))
+        systems.factor(problems, point, flat, Units.at(problems, point, flat))
+        unmet = (local.values - point.slacks * ~program.equal) * program.linear
+        dx = systems.solve(np.hstack((np.zeros(point.x.shape), -unmet))[:, :, None])[:, : program.n, 0]
+        above, below = point.x - problems.lower, problems.upper - point.x
+        excess = np.where(problems.fixed, 0.0, np.maximum(-dx / above, dx / below)).max(axis=1)
+        if not (blocked := excess > _BLOCKED).any():
+            break
+        room = np.minimum(above, below)
+        move = np.fmin(np.minimum(np.abs(dx) + excess[:, None] * room, _MOST_GROWTH * room), np.abs(above - below) / 2)
+        x = point.x + np.where(room < np.inf, np.where(above < below, move, -move), 0.0)
+        local = problems.local(x, np.zeros(point.y.shape))
+        blocked &= local.finite & problems.in_domain(x)
+        point = point.copy()
+        point[blocked] = _centred(problems, x, np.maximum(point.guess, np.abs(x)), local)[blocked]
+    return point
+
+
+def recentred(problems: Problems, point: Point) -> Point:
+    """Return old solutions with room to change their active sets, as far as their errors suggest."""
+    program, local = problems.program, problems.local(point.x, point.y)
+    units, bounds = Units.at(problems, point, local), len(program.bounded)
+    share = np.minimum(errors(problems, point, local, units), _MARGIN)[:, None]
+    mu = share**2 * units.objective / program.n
+    sizes = np.hstack((units.sizes[:, program.bounded], units.rows))
+    gaps = point.gaps(problems)
+    more = (np.minimum(share * sizes, mu / point.multipliers) - gaps).clip(0.0)
+    more = np.where(problems.paired, more, 0.0)
+    step = each_times(program.signed, more[:, :bounds])
+    width = _MARGIN * (problems.upper - problems.lower)
+    moved = attrs.evolve(point, x=point.x + step.clip(-width, width), slacks=point.slacks + more[:, bounds:])
+    least = np.where(problems.paired, mu / moved.gaps(problems), -np.inf)
+    return attrs.evolve(moved, multipliers=np.maximum(point.multipliers, least))
+
+
+def _centred(problems: Problems, x: Floats, guess: Floats, local: Local) -> Point:
+    """Return x with slacks, and with multipliers that give every pair the same product."""
     point = Point(x, guess, np.ones(local.values.shape), np.zeros(problems.paired.shape))
     units = Units.at(problems, point, local)
     holds = local.values > _MARGIN**2 * units.rows

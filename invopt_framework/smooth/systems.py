@@ -11,7 +11,8 @@ from invopt_framework.smooth.points import Point, Units
 from invopt_framework.smooth.problems import Local, Problems
 
 REGULARISATION = 1e-9
-"""Near the square root of the rounding error, below which factors without pivots break down."""
+_MOST_REGULARISATION, _ACCURACY = 1e-7, 1e-3
+"""Factors without pivots lose accuracy where rows depend on each other, and then get more."""
 
 _RIGID = 1e30
 """The stiffness of a fixed variable, in those units."""
@@ -26,6 +27,7 @@ class Systems:
 
     def __init__(self) -> None:
         self._kept: dict[int, NewtonSystems] = {}
+        self._more = 0.0
 
     def factor(
         self,
@@ -66,18 +68,37 @@ class Systems:
         self._broken = broken = ~np.isfinite(total)
         linking[broken], curving[broken], diagonal[broken] = 0.0, 0.0, 1.0
         stacks = Stack(program.hessian, curving), Stack(program.matrix, linking)
-        try:
-            self._systems.factor(Batch(*stacks, local.gradient, diagonal, diagonal), diagonal)
-        except (RuntimeError, ValueError):
-            # A pivot of zero, which only a problem that is not convex can have.
-            self._broken[:] = True
-            del self._kept[count]
+        self._batch = Batch(*stacks, local.gradient, diagonal, diagonal)
+        self._diagonal, self._factored = diagonal, False
 
     def solve(self, right: Floats) -> Floats:
         """Solve for right-hand sides of shape (rows, n + m, any). NaN marks a breakdown."""
-        if self._broken.all():
-            return np.full(right.shape, np.nan)
         scales = self.scales[:, :, None]
-        steps = self._systems.solve(right * scales) * scales
+        right = right * scales
+        steps = self._solved(right)
+        if not (self._more or self._is_accurate(steps, right)):
+            self._more, self._factored = _MOST_REGULARISATION, False
+            steps = self._solved(right)
         steps[self._broken] = np.nan
-        return steps
+        return steps * scales
+
+    def _solved(self, right: Floats) -> Floats:
+        try:
+            if not self._factored:
+                self._systems.factor(self._batch, self._diagonal + self._more)
+                self._factored = True
+        except (RuntimeError, ValueError):
+            # A pivot of zero, in the factors that fix the ordering.
+            return np.full(right.shape, np.nan)
+        return self._systems.solve(right)
+
+    def _is_accurate(self, steps: Floats, right: Floats) -> bool:
+        """Say whether the sum of the answers meets its equations in every row that has any."""
+        batch, step, wanted = self._batch, steps.sum(axis=2), right.sum(axis=2)
+        x, v = np.hsplit(step, [batch.n])
+        shifted = (self._diagonal + self._more + REGULARISATION) * step * self._systems.signs
+        given = np.hstack((batch.hessian.times(x) + batch.matrix.T.times(v), batch.matrix.times(x)))
+        # Stiff lines are left out of the comparison, since they would dominate it.
+        weights = 1 / (1 + self._diagonal)
+        errors, sizes = (np.abs(part * weights).max(axis=1) for part in (given + shifted - wanted, wanted))
+        return bool(((errors <= _ACCURACY * sizes) | self._broken | ~np.isfinite(sizes)).all())
