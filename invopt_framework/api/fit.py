@@ -179,4 +179,6 @@ def _all_at_once(context: Context, rows: Observations, keeps_best: bool) -> Esti
         gap=result.gap,
         context=context,
         column_weights=result.weights,
+        law=result.law,
+        minimises=result.minimises,
     )

@@ -100,16 +100,16 @@ class CostSearch:
                 self._explore(self.best.theta)
                 idle += 1
 
-    def likeliest(self) -> Score:
-        """Return the costs under which exact records of wavering decisions are likeliest."""
+    def likeliest(self) -> tuple[Logit, Floats]:
+        """Return the logit and the costs under which wavering decisions are likeliest."""
         theta = self.best.theta
         for _ in range(_LOGIT_ROUNDS):
-            theta = list(self._annealed(theta, until_worse=True))[-1]
+            logit, theta = list(self._annealed(theta, until_worse=True))[-1]
             before = int(self.pool.counts.sum())
             self._explore(theta, _WIDE_REACHES)
             if self.pool.counts.sum() <= before + len(self.pool.counts) / 50:
                 break
-        return self.misfit(theta)
+        return logit, theta
 
     def centre(self) -> None:
         """Move towards the analytic centre of the costs that fit as well as the best."""
@@ -154,10 +154,10 @@ class CostSearch:
         bar = expected(theta) * (1 - self.misfit.negligible)
         if pool.floor >= bar:
             return None
-        found = min(self._annealed(theta), key=expected)
+        found = min((at for _, at in self._annealed(theta)), key=expected)
         return found if expected(found) < bar else None
 
-    def _annealed(self, theta: Floats, until_worse: bool = False) -> Iterator[Floats]:
+    def _annealed(self, theta: Floats, until_worse: bool = False) -> Iterator[tuple[Logit, Floats]]:
         """Yield the likeliest costs at each temperature, or `until_worse` at the likeliest one."""
         pool, misfit, rows = self.pool, self.misfit, len(self.misfit.data)
         floor = pool.floor
@@ -179,7 +179,7 @@ class CostSearch:
             if until_worse and found.value > previous - 1 / rows:
                 return
             theta, previous = found.theta, found.value
-            yield theta
+            yield logit, theta
             if pool.value(theta) <= floor and not until_worse:
                 return
 

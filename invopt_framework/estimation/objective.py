@@ -11,6 +11,7 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats, Mask
 from invopt_framework.base.errors import InputError
+from invopt_framework.base.statistics import column_means, column_quantiles
 from invopt_framework.estimation.prior import Expansion, Pull
 from invopt_framework.model.decisions import Decisions
 from invopt_framework.model.forward import Forward, jacobians
@@ -30,11 +31,12 @@ _OFTEN = 0.3
 class Score:
     """How well one θ fits. A score with fewer `failed` rows is better, whatever its `value`.
 
-    `residuals` is predicted minus observed, and zero where either is absent. `losses` holds each
+    `residuals` is `predicted` minus observed, and zero where either is absent. `losses` holds each
     row's loss, before its weight. Losses count from that of a perfect fit.
     """
 
     decisions: Decisions
+    predicted: Floats
     residuals: Floats
     losses: Floats
     failed: int
@@ -76,7 +78,11 @@ class Misfit:
 
     def _take(self, data: Observations | Forward) -> None:
         self.forward = data if isinstance(data, Forward) else self.context.forward(data)
-        self.data = rows = self.forward.data
+        self._record(self.forward.data)
+
+    def _record(self, rows: Observations) -> None:
+        vars(self).pop("_moments", None)
+        self.data = rows
         self.shares = rows.weights / rows.weights.sum()
         missing = np.isnan(rows.values)
         self.missing = missing if missing.any() else None
@@ -86,8 +92,13 @@ class Misfit:
     def on(self, data: Observations | Forward) -> Misfit:
         """Return the same objective over other rows, or other forward problems."""
         other = self.replaced(sizes=self.sizes)
-        vars(other).pop("_moments", None)
         other._take(data)
+        return other
+
+    def with_records(self, values: Floats) -> Misfit:
+        """Return the objective on the same forward problems, with other records, or gaps."""
+        other = self.replaced(sizes=self.sizes)
+        other._record(attrs.evolve(self.data, values=values))
         return other
 
     def replaced(self, **changes: Any) -> Misfit:
@@ -97,12 +108,11 @@ class Misfit:
         vars(other).update(changes)
         return other
 
-    def recalibrated(self, score: Score, weights: Floats | None) -> Misfit:
-        """Return the objective with new column weights, if any, and its loss fitted to a score."""
-        misfit = self.replaced(weights=self.weights if weights is None else weights)
-        if hasattr(self.loss, "calibrated"):
-            misfit.loss = self.context.loss.calibrated(misfit.observed_residuals(score))
-        return misfit
+    def recalibrated(self, score: Score) -> Misfit:
+        """Return the objective with its loss fitted to a score, if the loss adapts to the noise."""
+        if not hasattr(self.loss, "calibrated"):
+            return self
+        return self.replaced(loss=self.context.loss.calibrated(self.observed_residuals(score)))
 
     @functools.cached_property
     def sizes(self) -> Sizes:
@@ -160,26 +170,42 @@ class Misfit:
 
     def score(self, decisions: Decisions) -> Score:
         """Score decisions that are already solved."""
-        residuals = self.forward.resolved(decisions) - self.data.values
+        predicted = self.forward.resolved(decisions)
         self.context.budget.spent += self.forward.extra_cost
         self.forward.extra_cost = 0.0
-        if self.missing is not None:
-            residuals[self.missing] = 0.0
-        failed = np.flatnonzero(decisions.outcome)
-        residuals[failed] = 0.0
-        return self.rescored(Score(decisions, residuals, residuals[:, 0], len(failed), 0.0))
+        return self._scored(decisions, predicted)
 
     def rescored(self, score: Score) -> Score:
         """Return a score from another objective on the same rows, in this one's terms."""
-        losses = self.penalty(score.residuals)[0]
-        priors = (prior(score.theta) for prior in (self.pull, self.summary) if prior is not None)
-        return attrs.evolve(score, losses=losses, value=float(self.shares @ losses) + sum(priors))
+        return self._scored(score.decisions, score.predicted)
+
+    def _scored(self, decisions: Decisions, predicted: Floats) -> Score:
+        residuals, failed = predicted - self.data.values, np.flatnonzero(decisions.outcome)
+        if self.missing is not None:
+            residuals[self.missing] = 0.0
+        residuals[failed] = 0.0
+        losses = self.penalty(residuals)[0]
+        priors = (p(decisions.theta) for p in (self.pull, self.summary) if p is not None)
+        value = float(self.shares @ losses) + sum(priors)
+        return Score(decisions, predicted, residuals, losses, len(failed), value)
+
+    def seen(self, score: Score) -> Mask:
+        """Mark the cells that have a record and a prediction."""
+        seen: Mask = ~np.isnan(self.data.values) & score.decisions.solved[:, None]
+        return seen
 
     def observed_residuals(self, score: Score) -> Floats:
         """Return the residuals as the loss sees them, with NaN where there is none."""
         scaled = score.residuals * (1.0 if self.weights is None else np.sqrt(self.weights))
-        absent = np.isnan(self.data.values) | ~score.decisions.solved[:, None]
-        return np.where(absent, np.nan, scaled)
+        return np.where(self.seen(score), scaled, np.nan)
+
+    def standardised(self, score: Score) -> Floats:
+        """Return the residuals, with whatever the law of the noise expects of them taken out."""
+        return score.residuals
+
+    def distance(self, change: Floats) -> Floats:
+        """Return the size of a change in each row's predictions, in the units of the loss."""
+        return self.penalty(change)[0]
 
     def penalty(self, residuals: Floats) -> tuple[Floats, Floats]:
         """Return each row's loss, and weights w that make its slope 2 w r in each cell."""
@@ -199,6 +225,27 @@ class Misfit:
                 "the cells' weights; `invopt check loss NAME` says more"
             )
         return answer[0], answer[1]
+
+    def slopes(self, residuals: Floats) -> Floats:
+        """Return the slope of each row's loss in each of its cells."""
+        return 2 * self.penalty(residuals)[1] * residuals
+
+    def curvatures(self, score: Score) -> Floats:
+        """Return the second derivative that each cell's loss has on average over the noise.
+
+        It is a secant over a usual bandwidth, so that a loss may have kinks. Random signs keep
+        apart the cells of a loss that judges whole rows.
+        """
+        residuals, seen = score.residuals, self.seen(score)
+        noisy = seen & (residuals**2 > self.resolution)
+        width = column_quantiles(np.abs(residuals), noisy) * (len(residuals) / 30 + 1) ** -0.2
+        steps = np.where(noisy.any(axis=0), width, self.spreads**0.5) * seen
+        steps = steps * np.random.default_rng(0).choice((-1.0, 1.0), steps.shape)
+        rises = self.slopes(residuals + steps) - self.slopes(residuals - steps)
+        secants = np.divide(rises, 2 * steps, out=np.zeros(steps.shape), where=seen)
+        means = column_means(secants, np.where(noisy.any(axis=0), noisy, seen))
+        curvatures: Floats = means.clip(0) * seen
+        return curvatures
 
     def cell_weights(self, score: Score) -> Floats:
         """Return the weight of each cell's squared residual in the local model of the value."""
@@ -225,6 +272,8 @@ class Misfit:
         count = len(score.theta)
         hessian, gradient = np.zeros((count, count)), np.zeros(count)
         weights = self.cell_weights(score) * (1.0 if columns is None else columns)
+        slopes = self.slopes(score.residuals) * self.shares[:, None]
+        slopes *= 1.0 if columns is None else columns
         moved, least = np.zeros(count), self.resolution
         for rows, jacobian in jacobians(self.forward, score.decisions):
             if jacobian.any():
@@ -232,7 +281,7 @@ class Misfit:
                 moved += (seen @ jacobian**2 * self.sizes.scale**2 > 1).sum(axis=(0, 1))
                 roots = np.sqrt(weights[rows]).reshape(-1, 1)
                 weighted = jacobian.reshape(-1, count) * roots
-                gradient += 2 * (roots[:, 0] * score.residuals[rows].ravel()) @ weighted
+                gradient += slopes[rows].ravel() @ jacobian.reshape(-1, count)
                 hessian += 2 * (weighted.T @ weighted)
         self._acting = score.decisions, moved / len(self.data)
         acts = hessian.diagonal() * self.sizes.scale**2 > weights.sum(axis=0) @ least

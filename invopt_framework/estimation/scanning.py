@@ -48,7 +48,7 @@ def first_to_change(misfit: Misfit, best: Score, j: int, rng: np.random.Generato
     line, shares = _Line(misfit, best, j), np.zeros(len(misfit.data))
     for score in (line.at(beyond) for _, beyond in line.ends(rng) if beyond is not None):
         lost = best.decisions.solved & ~score.decisions.solved
-        change = lost + misfit.penalty(score.residuals - best.residuals)[0] / misfit.size
+        change = lost + misfit.distance(score.residuals - best.residuals) / misfit.size
         shares += change / (change.sum() or 1.0)
     return shares
 

@@ -143,13 +143,10 @@ class Search:
         return best
 
     def finish(self, best: Score) -> Score:
-        """Return the likeliest costs if they waver, and otherwise costs that rest on no tie."""
+        """Return costs that fit as well, and rest on no tie."""
         if not self.pooled.any():
             return best
         costs = self._cost_search(best)
-        if self.wavers:
-            self.methods["a logit over the pool"] = None
-            return costs.likeliest()
         costs.centre()
         return self._descend(costs.best, 1e-8) if self.misfit.pull is None else costs.best
 

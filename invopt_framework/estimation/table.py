@@ -13,6 +13,7 @@ import numpy as np
 
 from invopt_framework.base.errors import listed
 from invopt_framework.estimation import noise
+from invopt_framework.estimation.alternation import Alternation
 from invopt_framework.estimation.free_scale import FREE_SCALE, with_fixed_scale
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.estimation.search import Search
@@ -48,21 +49,22 @@ def minimise_misfit(misfit: Misfit) -> Result:
     best = search.run()
     if len(rows) < len(data):
         best = _on_all_rows(search, best, data)
-    for _ in range(_CALIBRATIONS if hasattr(context.loss, "calibrated") else int(balance)):
-        misfit = search.misfit
-        if balance:
-            # Wavering costs leave residuals that are no noise of the columns.
-            plain = noise.plain_weights(misfit)
-            weights = plain if search.wavers else noise.final_weights(misfit, best)
-            misfit = misfit.replaced(weights=weights)
-        search.misfit = misfit.recalibrated(best, None)
-        best = search.polish(search.misfit.rescored(best), len(data) <= _POOL_ROWS)
-    best = search.finish(best) if len(data) <= _POOL_ROWS else best
+    law, thoroughly = None, len(data) <= _POOL_ROWS
+    if getattr(context.loss, "learns_noise", False):
+        plain = noise.plain_weights(search.misfit) if noise.may_balance(misfit) else None
+        turns = Alternation(search, search.misfit.replaced(weights=plain), balance)
+        best, law = turns.run(best, len(rows), thoroughly), turns.law
+    else:
+        for _ in range(_CALIBRATIONS * hasattr(context.loss, "calibrated")):
+            search.misfit = search.misfit.recalibrated(best)
+            best = search.polish(search.misfit.rescored(best), thoroughly)
+        best = search.finish(best) if thoroughly else best
     misfit = search.misfit
     fixed = None if misfit.pull else with_fixed_scale(context, best.theta, misfit.sizes.scale)
     notes = (*_notes(search, best), *([] if fixed is None else [FREE_SCALE]))
     theta = best.theta if fixed is None else fixed
-    return Result(theta, _status(search, best), weights=misfit.weights, notes=notes)
+    status, minimises = _status(search, best), misfit.pull is None
+    return Result(theta, status, None, misfit.weights, notes, law, minimises)
 
 
 def _on_all_rows(search: Search, best: Score, data: Observations) -> Score:
@@ -92,7 +94,8 @@ def _on_all_rows(search: Search, best: Score, data: Observations) -> Score:
 
 
 def _status(search: Search, best: Score) -> str:
-    if search.misfit.is_zero(best) and search.misfit.pull is None:
+    misfit = search.misfit
+    if misfit.is_zero(best) and misfit.pull is None and misfit.data is misfit.forward.data:
         return "optimal"
     if search.unfinished:
         return "unfinished"
@@ -103,14 +106,7 @@ def _notes(search: Search, best: Score) -> Iterator[str]:
     misfit, names = search.misfit, np.array(search.context.model.unknowns.names)
     starts = "1 start" if search.starts == 1 else f"{search.starts} starts"
     yield f"The search ran {listed(search.methods)}, from {starts}."
-    if misfit.weights is not None:
-        yield noise.BALANCED
-    if search.wavers:
-        yield (
-            "The records are exact, but no one set of costs explains them all. The estimate is the "
-            "likeliest for costs that waver from row to row, and may not have the least loss."
-        )
-    elif noise.unexplained(misfit, best) > _UNEXPLAINED:
+    if not search.wavers and noise.unexplained(misfit, best) > _UNEXPLAINED:
         what = "costs" if search.traits.costs.all() else "values of the unknowns"
         yield (
             f"No {what} that were found explain these records: their own mean predicts them "

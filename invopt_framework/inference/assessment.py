@@ -1,4 +1,4 @@
-"""Gives each unknown the cheapest method that is honest for it, within a budget of passes."""
+"""Gives each unknown the cheapest interval that is honest for it, within a budget of passes."""
 
 from __future__ import annotations
 
@@ -10,69 +10,96 @@ import numpy as np
 from invopt_framework.base.arrays import Floats
 from invopt_framework.base.budget import OutOfTime
 from invopt_framework.base.errors import InvoptError
-from invopt_framework.estimation.objective import Misfit
+from invopt_framework.estimation.choices import Choices
+from invopt_framework.estimation.free_scale import with_fixed_scale
+from invopt_framework.estimation.search import Search
+from invopt_framework.inference import structure
+from invopt_framework.inference.choice_profiles import choice_intervals
+from invopt_framework.inference.combinations import known_combinations
 from invopt_framework.inference.critical_regions import CriticalRegions
-from invopt_framework.inference.least_squares import LeastSquares
+from invopt_framework.inference.local_fit import LocalFit
+from invopt_framework.inference.objective import SAMPLE, Objective
 from invopt_framework.inference.profiles import profiled_interval, standard_interval
 from invopt_framework.inference.verdicts import Identified, Interval, not_assessed, verdict_of
-from invopt_framework.model.observations import Observations
-from invopt_framework.planning.context import Context
 
 if TYPE_CHECKING:
     from invopt_framework.inference.fitted import Fitted
 
-_BUDGET = 4e6
-_MOST_PASSES = 2000
-_SAMPLE = 5000
+_BETTER = 2.0
+"""A fit that gains this much χ² on the first takes its place."""
+
+_MOST_FITS = 3
+_SEARCH_SHARE = 0.25
 
 
-def identify(estimate: Fitted) -> dict[str, Identified]:
-    """Return what the rows of an estimate show of each unknown."""
-    unknowns, why = estimate.model.unknowns, "a profile would take far longer than the fit"
-    intervals: dict[int, Interval] = {}
-    if estimate.data is None:
-        why = "a stream keeps no rows"
-    else:
-        try:
-            found = _intervals(*_least_squares(estimate, estimate.data), estimate.column_weights)
-        except OutOfTime:
-            found, why = {}, "the fit was stopped first"
-        except InvoptError as error:
-            found, why = {}, str(error)
-        intervals = found or {}
-        why = "there are too few rows to tell how noisy they are" if found is None else why
-    return {
-        name: verdict_of(unknowns, j, value, intervals[j]) if j in intervals else not_assessed(why)
-        for j, (name, value) in enumerate(estimate.theta.items())
+@attrs.frozen(eq=False)
+class Assessment:
+    """What the rows show of each unknown, around their `best` fit.
+
+    `improved` says that assessing found that fit, and it is plainly better than the first.
+    """
+
+    identification: dict[str, Identified]
+    covariance: Floats
+    best: Floats
+    improved: bool = False
+
+
+def assess(estimate: Fitted) -> Assessment:
+    """Assess an estimate, or say why that cannot be done."""
+    try:
+        if (objective := Objective.of(estimate)) is None:
+            why = f"learner {estimate.plan['learner']} keeps no rows of a stream"
+        elif (assessment := _assessed(estimate, objective)) is None:
+            why = "there are too few rows to tell how noisy they are"
+        else:
+            return assessment
+    except OutOfTime:
+        why = "the fit was stopped first"
+    except InvoptError as error:
+        why = str(error)
+    nothing = np.full((len(estimate.theta),) * 2, np.nan)
+    return Assessment(dict.fromkeys(estimate.theta, not_assessed(why)), nothing, estimate.vector)
+
+
+def _assessed(estimate: Fitted, objective: Objective) -> Assessment | None:
+    for count in range(_MOST_FITS):
+        if (fit := objective.local_fit()) is None:
+            return None
+        intervals = _intervals(objective, fit)
+        # Under wavering the likeliest costs are not those with the least loss.
+        if fit.rise(fit.lowest) > -_BETTER or _wavering_costs(objective) or count == _MOST_FITS - 1:
+            break
+        search = Search(fit.misfit, _SEARCH_SHARE)
+        theta = search.finish(search.polish(fit.lowest)).theta
+        fixed = with_fixed_scale(fit.misfit.context, theta, fit.scale)
+        objective = attrs.evolve(objective, theta=theta if fixed is None else fixed)
+    known, beyond = known_combinations(fit), structure.beyond_bounds(fit)
+    patterns = {} if objective.remembered else structure.patterns(fit, objective.steps)
+    for j, interval in intervals.items():
+        remarks = {"known": known.get(j, ""), "beyond": beyond.get(j), "pattern": patterns.get(j, "")}
+        intervals[j] = attrs.evolve(interval, **remarks)  # type: ignore[arg-type]
+    unknowns, theta = estimate.model.unknowns, estimate.vector
+    best = theta if estimate.minimises and not count else fit.best.theta
+    identification = {
+        name: verdict_of(unknowns, j, theta[j], best[j], intervals[j])
+        if j in intervals
+        else not_assessed("a profile would take far longer than the fit")
+        for j, name in enumerate(unknowns.names)
     }
+    return Assessment(identification, _covariance(fit, intervals), best, count > 0)
 
 
-def _least_squares(estimate: Fitted, data: Observations) -> tuple[Context, Observations, Floats]:
-    """Return the rows that count, and a point at or near their least-squares fit."""
-    context, theta = estimate.context, estimate.vector
-    data = data if data.weights.all() else data[data.weights > 0]
-    if hasattr(context.loss, "calibrated"):
-        # Rows that a robust loss set aside are not noise.
-        misfit = Misfit(context, data, estimate.column_weights)
-        score = misfit(theta)
-        trust = misfit.recalibrated(score, None).cell_weights(score).max(axis=1) / misfit.shares
-        data = data[trust >= 0.1 * np.median(trust)]
-    if context.plan.task.form != "residuals" or not hasattr(context.plan.learner.component, "fit"):
-        theta = context.fit(data.sample(_SAMPLE)).theta
-    return context, data, theta
+def _wavering_costs(objective: Objective) -> bool:
+    law, traits = objective.law, objective.plain.context.model.traits
+    return law is not None and law.wavering.size > 0 and law.wavering[traits.stepwise].any()
 
 
-def _intervals(
-    context: Context, data: Observations, theta: Floats, weights: Floats | None
-) -> dict[int, Interval] | None:
-    misfit = Misfit(context, data, weights).replaced(loss=None)
-    passes = int(np.clip(_BUDGET / misfit.forward.cost, 4, _MOST_PASSES))
-    fit = LeastSquares.of(misfit, theta, passes)
-    if fit is None:
-        return None
+def _intervals(objective: Objective, fit: LocalFit) -> dict[int, Interval]:
+    context, theta, data = fit.misfit.context, fit.best.theta, objective.plain.data
     traits = context.model.traits
-    jumps = traits.jumps & traits.costs & ("linear" in context.model.map.capabilities)
     null_space = fit.null_space.diagonal() > 1e-8
+    jumps = traits.jumps & traits.costs & null_space & ("linear" in context.model.map.capabilities)
     intervals: dict[int, Interval] = {}
     check = fit.left >= 5 * (~null_space).sum()
     for j in map(int, np.flatnonzero(~null_space)):
@@ -80,17 +107,63 @@ def _intervals(
         trusted = check or fit.often_acting[j] or (traits.stepwise | ~traits.costs).all()
         if trusted and (interval := standard_interval(fit, j, bool(check))):
             intervals[j] = interval
-    if len(data) > _SAMPLE and len(intervals) < len(theta):
+    if len(data) > SAMPLE and len(intervals) < len(theta):
         # Fewer rows give a wider interval, which is still an honest one.
-        return (_intervals(context, data.sample(_SAMPLE), theta, weights) or {}) | intervals
-    for j in map(int, np.flatnonzero(~(jumps & null_space))):
+        fewer = objective.on(data[_telling_rows(fit)], theta)
+        rest = fewer.local_fit()
+        return (_intervals(fewer, rest) if rest else {}) | intervals
+    for j in map(int, np.flatnonzero(~jumps)):
         if j not in intervals and fit.left >= 10 and (interval := profiled_interval(fit, j)):
             intervals[j] = interval
-    if (jumps & null_space).any():
-        fit.limit = max(fit.limit, context.budget.spent + 2 * misfit.forward.cost)
-        intervals |= CriticalRegions(fit, np.flatnonzero(jumps & null_space)).intervals()
-    if traits.scale_is_free:
-        costs = tuple(map(int, np.flatnonzero(traits.costs)))
-        for j in set(costs) & set(intervals):
-            intervals[j] = attrs.evolve(intervals[j], partners=tuple(k for k in costs if k != j))
+    if jumps.any() and _wavering_costs(objective):
+        choices = Choices.of(objective.plain, objective.plain(theta), np.random.default_rng(0))
+        intervals |= choice_intervals(choices, np.flatnonzero(jumps))
+    elif jumps.any():
+        fit.limit = max(fit.limit, context.budget.spent + 2 * fit.misfit.forward.cost)
+        intervals |= CriticalRegions(fit, np.flatnonzero(jumps)).intervals()
+    return _with_free_scale(fit, intervals) if traits.scale_is_free else intervals
+
+
+def _telling_rows(fit: LocalFit) -> np.ndarray:
+    """Choose a sample in the rows' order, with those that hold each column's extremes."""
+    predicted = fit.best.predicted
+    order = np.random.default_rng(0).permutation(len(predicted))
+    extremes = np.append(predicted.argmin(axis=0), predicted.argmax(axis=0))[: SAMPLE // 2]
+    return np.union1d(extremes, order[: SAMPLE - len(extremes)])
+
+
+def _with_free_scale(fit: LocalFit, intervals: dict[int, Interval]) -> dict[int, Interval]:
+    """Widen the costs' intervals to every multiple of them that the region allows."""
+    theta, costs = fit.best.theta, fit.misfit.context.model.traits.costs
+    least, most = fit.region.span(theta, theta * costs) if (theta * costs).any() else (0.0, 0.0)
+    members = tuple(map(int, np.flatnonzero(costs)))
+    for j in set(members) & set(intervals):
+        one, partners = intervals[j], tuple(k for k in members if k != j)
+        if theta[j] and most - least > 1e-6:
+            ends = sorted(theta[j] * (1 + share) for share in (max(least, -1.0), most))
+            one = attrs.evolve(one.reaching(*ends), flat=True)
+        intervals[j] = attrs.evolve(one, partners=partners)
     return intervals
+
+
+def _covariance(fit: LocalFit, intervals: dict[int, Interval]) -> Floats:
+    """Return the sandwich where there is curvature. In the flat directions, each unknown is taken
+    to be uniform over its interval."""
+    count, usual = len(fit.scale), fit.sums.usual_threshold
+    inverse, expected = fit.covariance, fit.covariance @ fit.sums.meat @ fit.covariance
+    variances = np.array([one[0] for one in fit.thresholds]) / usual * inverse.diagonal()
+    own = expected.diagonal()
+    factors = np.sqrt(np.divide(variances, own, out=np.zeros(count), where=own > 0))
+    covariance = expected * factors * factors[:, None]
+    lower, upper = fit.region.lower, fit.region.upper
+    widths = np.full(count, np.nan)
+    for j, one in intervals.items():
+        widths[j] = min(one.high, upper[j]) - max(one.low, lower[j])
+    flat = np.array([j not in intervals or intervals[j].flat for j in range(count)])
+    flat |= fit.null_space.diagonal() > 1e-8
+    extra = np.where(flat, np.maximum(widths**2 / 12 - variances, 0.0), 0.0)
+    norms = np.linalg.norm(fit.flat_directions, axis=1, keepdims=True)
+    along = fit.flat_directions / np.where(norms > 1e-4, norms, np.inf)
+    roots = np.sqrt(np.where(np.isfinite(extra), extra, 0.0))
+    covariance += along @ along.T * roots * roots[:, None] * ~np.eye(count, dtype=bool)
+    return covariance + np.diag(extra)

@@ -16,7 +16,7 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats, Indices, Sparse
 from invopt_framework.estimation.objective import Score
-from invopt_framework.inference.least_squares import GUARD, LeastSquares
+from invopt_framework.inference.local_fit import GUARD, LocalFit
 from invopt_framework.inference.profiles import is_a_dip
 from invopt_framework.inference.verdicts import Interval
 from invopt_framework.model.maps import Linear
@@ -29,12 +29,12 @@ _INSIDE = 1e-5
 class CriticalRegions:
     """An outer bound on the costs that fit, as steps from the best in units of their scale."""
 
-    def __init__(self, fit: LeastSquares, chosen: Indices) -> None:
+    def __init__(self, fit: LocalFit, chosen: Indices) -> None:
         self.fit, self.chosen = fit, chosen
         self.misfit, self.theta, self.scale = fit.misfit, fit.best.theta, fit.scale
         self.model = self.misfit.context.model
         self.forward = cast(Linear, self.misfit.forward)
-        self.limit = GUARD * fit.threshold
+        self.limit = GUARD * fit.sums.threshold()[0]
         self.cuts: dict[bytes, Floats] = {}
         self.parts = self._parts(fit.best)
         self.losses = self._losses(fit.best)
@@ -128,6 +128,7 @@ class CriticalRegions:
             # Costs with no optimum cannot have made the data, but nearer ones may show a cut.
             return self._cuts_off(step * 0.7)
         rises, planes = self._rises(score), self._planes(score)
+        self.fit.rise(score)
         if rises.sum() <= self.limit:
             return False
         # Rows that each say little may say enough together: take them in the order of the way out.
@@ -205,7 +206,10 @@ class CriticalRegions:
         slabs = np.zeros((int(curved.sum()), len(hessian)))
         slabs[:, acting] = directions[:, curved].T * units
         sizes = np.abs(slabs).max(axis=1, initial=0.0)
-        half = np.sqrt(2 * self.limit / self.fit.unit / curvatures[curved])
+        steps = np.zeros(slabs.shape)
+        steps[:, acting] = directions[:, curved].T / units
+        limits = [GUARD * self.fit.sums.threshold(step * self.scale)[0] for step in steps]
+        half = np.sqrt(2 * np.array(limits) / self.fit.unit / curvatures[curved])
         return slabs / sizes[:, None], half / sizes
 
     def _extremes(self, ends: list[tuple[int, int]], data: bool = True) -> list[Floats]:

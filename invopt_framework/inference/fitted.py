@@ -8,11 +8,13 @@ from collections.abc import Mapping
 import attrs
 
 from invopt_framework.base.arrays import Floats
-from invopt_framework.inference.assessment import identify
+from invopt_framework.estimation.memory import Remembered
+from invopt_framework.inference.assessment import Assessment, assess
 from invopt_framework.inference.trace import Trace
 from invopt_framework.inference.validation import Validation, WorstRow, validate, worst_rows
 from invopt_framework.inference.verdicts import Identified
 from invopt_framework.model.model import Model
+from invopt_framework.model.noise_law import NoiseLaw
 from invopt_framework.model.observations import Observations
 from invopt_framework.planning.context import Context
 
@@ -44,6 +46,9 @@ class Fitted:
     held_out: Observations | None = attrs.field(default=None, repr=False)
     losses: Floats | None = attrs.field(default=None, repr=False)
     column_weights: Floats | None = attrs.field(default=None, repr=False)
+    law: NoiseLaw | None = attrs.field(default=None, repr=False)
+    minimises: bool = attrs.field(default=False, repr=False)
+    remembered: Remembered | None = attrs.field(default=None, repr=False)
     trace: Trace | None = attrs.field(default=None, repr=False)
 
     @property
@@ -57,9 +62,19 @@ class Fitted:
         return self.model.unknowns.vector(self.theta)
 
     @functools.cached_property
+    def assessment(self) -> Assessment:
+        """What the rows show of the unknowns. It is computed when first used."""
+        return assess(self)
+
+    @property
     def identification(self) -> dict[str, Identified]:
-        """For each unknown, a verdict and a 95% interval. They are computed when first used."""
-        return identify(self)
+        """For each unknown, a verdict and a 95% interval."""
+        return self.assessment.identification
+
+    @property
+    def covariance(self) -> Floats:
+        """The covariance of the unknowns, in the order of `theta`."""
+        return self.assessment.covariance
 
     @functools.cached_property
     def validation(self) -> Validation | None:

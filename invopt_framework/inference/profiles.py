@@ -5,20 +5,22 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
+from invopt_framework.base.arrays import Floats
 from invopt_framework.base.errors import SolveError
 from invopt_framework.estimation.objective import Score
 from invopt_framework.estimation.trust_region import descend
-from invopt_framework.inference.least_squares import GUARD, LeastSquares
+from invopt_framework.inference.local_fit import GUARD, LocalFit
 from invopt_framework.inference.verdicts import Interval
+from invopt_framework.model.region import Region
 
 _SAME = 1e-3
 """Predictions that differ by less than this χ² count as the same."""
 
 
-def standard_interval(fit: LeastSquares, j: int, check: bool) -> Interval | None:
+def standard_interval(fit: LocalFit, j: int, check: bool) -> Interval | None:
     """Return the usual interval, or None if a `check` finds the loss not quadratic around it."""
     theta, covariance, region = fit.best.theta, fit.covariance, fit.region
-    half = float(np.sqrt(fit.threshold * covariance[j, j]))
+    half = float(np.sqrt(fit.thresholds[j][0] * covariance[j, j]))
     for side in (-1, 1) if check and half > 1e-7 * fit.scale[j] else ():
         # The check reaches past the interval, to see a flat stretch that lies just outside it.
         step = side * GUARD**0.5 * half * covariance[:, j] / covariance[j, j]
@@ -34,15 +36,15 @@ def standard_interval(fit: LeastSquares, j: int, check: bool) -> Interval | None
     plain = traits.costs[j] and not traits.jumps[j]
     if check and not plain and is_a_dip(fit, j, max(20 * half, 1e-3 * fit.scale[j])):
         return None
-    return Interval(theta[j] - half, theta[j] + half, True, True, flat=False)
+    return Interval(theta[j] - half, theta[j] + half, True, True, False, widened=fit.thresholds[j][1])
 
 
-def is_a_dip(fit: LeastSquares, j: int, far: float) -> bool:
+def is_a_dip(fit: LocalFit, j: int, far: float) -> bool:
     """Say whether an unknown's slope may only fit noise, since it can go far with little harm.
 
     At a degenerate vertex, the slope may also hold on one side only.
     """
-    best, limit = fit.best, 2 * GUARD * fit.threshold
+    best, limit = fit.best, 2 * GUARD * fit.thresholds[j][0]
     for step in (-far, far):
         theta = best.theta.copy()
         theta[j] += step
@@ -66,17 +68,17 @@ class _Side:
     flat_rise: float = np.inf
 
 
-def profiled_interval(fit: LeastSquares, j: int) -> Interval | None:
+def profiled_interval(fit: LocalFit, j: int) -> Interval | None:
     """Fix unknown j further and further out, and refit the rest. Return None if passes run out."""
-    at, reach = fit.best.theta[j], _reach(fit, j)
+    at, reach = fit.best.theta[j], room_of(fit.region, fit.best.theta, j)
     sides = [_walk(fit, j, sign, room) for sign, room in zip((-1, 1), reach, strict=True)]
     if fit.left < 0:
         return None
     flat_rise = min(side.flat_rise for side in sides)
     flat = flat_rise < np.inf
     # A dip that noise explains does not end a flat stretch, so the rise counts from the stretch.
-    limit = fit.threshold + (max(flat_rise, 0.0) if flat else 0.0)
-    low, high = (_crossing(side.points, limit) for side in sides)
+    limit = fit.thresholds[j][0] + (max(flat_rise, 0.0) if flat else 0.0)
+    low, high = (crossing(side.points, limit) for side in sides)
     partners = np.flatnonzero(fit.null_space[j] > 1e-6)
     return Interval(
         at - (reach[0] if low is None else low),
@@ -85,12 +87,13 @@ def profiled_interval(fit: LeastSquares, j: int) -> Interval | None:
         high is not None,
         flat,
         partners=tuple(int(k) for k in partners if k != j),
+        widened=fit.thresholds[j][1],
     )
 
 
-def _reach(fit: LeastSquares, j: int) -> tuple[float, float]:
-    """Return how far the region lets unknown j go down, and up."""
-    region, at = fit.region, fit.best.theta[j]
+def room_of(region: Region, theta: Floats, j: int) -> tuple[float, float]:
+    """Return how far a region lets unknown j go down, and up."""
+    at = theta[j]
     ends = [region.lower[j], region.upper[j]]
     for side, sign in enumerate((1.0, -1.0)) if len(region.unknowns.row_lower) else ():
         program = attrs.evolve(region.program(), cost=sign * np.eye(len(region.lower))[j])
@@ -99,9 +102,9 @@ def _reach(fit: LeastSquares, j: int) -> tuple[float, float]:
     return max(float(at - ends[0]), 0.0), max(float(ends[1] - at), 0.0)
 
 
-def _walk(fit: LeastSquares, j: int, sign: int, room: float) -> _Side:
+def _walk(fit: LocalFit, j: int, sign: int, room: float) -> _Side:
     scale, best = fit.scale[j], fit.best
-    half = float(np.sqrt(fit.threshold * fit.covariance[j, j]))
+    half = float(np.sqrt(fit.thresholds[j][0] * fit.covariance[j, j]))
     curved = half > 0 and fit.null_space[j, j] < 1e-6
     step = float(np.clip(half / 2 if curved else scale / 64, 1e-7 * scale, scale / 16))
     side, inside, here = _Side([(0.0, 0.0)]), best, 0.0
@@ -111,8 +114,8 @@ def _walk(fit: LeastSquares, j: int, sign: int, room: float) -> _Side:
         score = _refitted(fit, inside, j, best.theta[j] + sign * there)
         rise = np.inf if score is None else fit.rise(score)
         side.points.append((there, rise))
-        allowed = max(GUARD, side.flat_rise / fit.threshold + 1 if side.flat_rise < np.inf else 0)
-        if score is not None and rise <= allowed * fit.threshold:
+        allowed = max(GUARD, side.flat_rise / fit.thresholds[j][0] + 1 if side.flat_rise < np.inf else 0)
+        if score is not None and rise <= allowed * fit.thresholds[j][0]:
             long = there - here >= min(scale / 100, max(half, 1e-6 * scale))
             if long and fit.distance(score, inside) < _SAME:
                 side.flat_rise = min(side.flat_rise, rise)
@@ -121,7 +124,7 @@ def _walk(fit: LeastSquares, j: int, sign: int, room: float) -> _Side:
             outside = there
         if outside is not None:
             last = fit.rise(inside)
-            gentle = last > 0.3 * fit.threshold and outside - here < here
+            gentle = last > 0.3 * fit.thresholds[j][0] and outside - here < here
             if gentle or outside - here <= max(
                 0.1 * half if curved else 1e-4 * scale, 1e-6 * scale
             ):
@@ -129,7 +132,7 @@ def _walk(fit: LeastSquares, j: int, sign: int, room: float) -> _Side:
     return side
 
 
-def _refitted(fit: LeastSquares, near: Score, j: int, value: float) -> Score | None:
+def _refitted(fit: LocalFit, near: Score, j: int, value: float) -> Score | None:
     """Return the best fit with unknown j at a value, from the local model's guess at it."""
     misfit, hessian = fit.misfit, fit.hessian
     held = np.arange(len(hessian)) == j
@@ -150,7 +153,7 @@ def _refitted(fit: LeastSquares, near: Score, j: int, value: float) -> Score | N
     return descend(misfit, score, region, steps=6, tolerance=wanted)
 
 
-def _crossing(points: list[tuple[float, float]], limit: float) -> float | None:
+def crossing(points: list[tuple[float, float]], limit: float) -> float | None:
     """Return where the profile rises above the limit for good, or None if it does not."""
     points = sorted(points)
     last = max(i for i, (_, rise) in enumerate(points) if rise <= limit)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from invopt_framework.model.forward import Forward
     from invopt_framework.model.maps import SolutionMap
     from invopt_framework.model.model import Model
+    from invopt_framework.model.noise_law import NoiseLaw
     from invopt_framework.model.observations import Observations
     from invopt_framework.model.unknowns import Unknown
     from invopt_framework.planning.context import Context
@@ -89,7 +90,8 @@ class ResidualLoss(Protocol):
     """A loss offered as a function of predicted minus observed.
 
     One that adapts to the noise has `calibrated(self, residuals)`, which gets the residuals of a
-    fit, with NaN where there is none, and returns the loss with which to fit again.
+    fit, with NaN where there is none, and returns the loss with which to fit again. With
+    `learns_noise = True`, the loss is a sum of squares that the learner turns into a likelihood.
     """
 
     def residuals(self, context: Context, residuals: Floats) -> tuple[Floats, Floats]:
@@ -148,7 +150,9 @@ class Result:
 
     `status` may be "optimal" only with proof. `gap` is how far the mean loss may lie above its
     minimum, where a bound is known. `weights` holds the weight that the learner itself gave
-    each observed column, if it gave any. `notes` are sentences for the user.
+    each observed column, if it gave any. `notes` are sentences for the user. `law` is the law
+    of the noise, if it learned one. `minimises` says that it searched for the least of a
+    residual loss with no prior, so that the intervals need no fit of their own.
     """
 
     theta: Floats
@@ -156,6 +160,8 @@ class Result:
     gap: float | None = None
     weights: Floats | None = None
     notes: tuple[str, ...] = ()
+    law: NoiseLaw | None = None
+    minimises: bool = False
 
 
 @attrs.frozen(eq=False)

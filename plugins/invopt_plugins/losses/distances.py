@@ -34,15 +34,28 @@ class _Distance:
 
 
 @attrs.frozen
-class Squared(_Distance):
+class _Squares(_Distance):
+    def residuals(self, context: invopt.Context, residuals: Floats) -> tuple[Floats, Floats]:
+        weights = self.column_weights(context)
+        return (residuals * residuals) @ weights, weights
+
+
+@attrs.frozen
+class Likelihood(_Squares):
+    """Learns the law of the noise with the unknowns. It is least squares if that law is normal."""
+
+    learns_noise: ClassVar[bool] = True
+
+    def suits(self, task: invopt.Task) -> invopt.Suits:
+        return invopt.Suits(110, "learns the law of the noise with the unknowns")
+
+
+@attrs.frozen
+class Squared(_Squares):
     """The squared distance to the nearest optimal decision: the paper's loss."""
 
     def suits(self, task: invopt.Task) -> invopt.Suits:
         return invopt.Suits(100, "right when decisions are optimal and recorded with noise")
-
-    def residuals(self, context: invopt.Context, residuals: Floats) -> tuple[Floats, Floats]:
-        weights = self.column_weights(context)
-        return (residuals * residuals) @ weights, weights
 
     def terms(
         self, context: invopt.Context, encoding: invopt.Encoding, values: Floats
@@ -70,5 +83,6 @@ class Absolute(_Distance):
 
 @invopt.hookimpl
 def invopt_losses() -> Iterator[invopt.Component]:
+    yield invopt.Component("likelihood", Likelihood)
     yield invopt.Component("squared", Squared)
     yield invopt.Component("absolute", Absolute)
