@@ -6,17 +6,22 @@ law that comes out is the normal one after all, least squares stands.
 
 from __future__ import annotations
 
+import functools
+
 import attrs
 import numpy as np
 
-from invopt_framework.base.arrays import Floats
-from invopt_framework.estimation import noise, recording, wavering
+from invopt_framework.base.arrays import Floats, Mask
+from invopt_framework.estimation import noise, recording
+from invopt_framework.estimation.averaging import Draws
 from invopt_framework.estimation.choices import Choices, costs_waver
 from invopt_framework.estimation.law_choice import choose_law
-from invopt_framework.estimation.likelihood import predictions, under_law
+from invopt_framework.estimation.likelihood import Likelihood, predictions, under_law
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.estimation.search import Search
 from invopt_framework.estimation.trust_region import descend
+from invopt_framework.estimation.wavering import Linearised
+from invopt_framework.model.forward import jacobians
 from invopt_framework.model.noise_law import NoiseLaw
 from invopt_framework.model.tails import Tails
 
@@ -26,6 +31,11 @@ _STEPS = 12
 _DRAGGED = 0.1
 """If leaving out wild cells lowers the others' loss by this share, the first search was misled."""
 
+_EXPLAINED, _EXPLAINED_FULLY = 0.5, 0.75
+"""Shares of the errors' variance: for wavering to be recognised, and to be all the noise."""
+
+_NO_NOISE = 1e-9
+_WAVERING_TURNS, _WAVERING_STEPS = 3, 4
 _WAVERING_REACH = 10.0
 """Wavering gives some rows far larger errors than others, so only gross ones are wild."""
 
@@ -50,27 +60,27 @@ class Alternation:
 
     def run(self, first: Score, sample: int, thoroughly: bool = True) -> Score:
         """Return the likeliest fit, off any ties. A new search runs on a `sample` of rows."""
-        search, best, wavers = self.search, first, self.search.wavers
-        if not wavers:
-            self._choose(best)
-        if self.law is not None and (self._is_odd(best) or noise.lacks_fit(search.misfit, best)):
+        search, best, chooses = self.search, first, self.search.wavers
+        self._choose(best)
+        suspect = self._is_odd(best) or noise.lacks_fit(search.misfit, best)
+        if suspect and self.law is not None and not chooses:
             best = self._resistant(best)
-            if search.pooled.any() and self._is_odd(best) and thoroughly and not wavers:
-                wavers = costs_waver(self.squares, self.squares.rescored(best), search.rng)
+        if suspect and search.pooled.any() and thoroughly and not chooses:
+            chooses = costs_waver(self.squares, self.squares.rescored(best), search.rng)
+        best = best if self._is_odd(best) else first
+        if chooses or self._slopes_waver(best):
+            return self._wavering(best, thoroughly and bool(search.pooled.any()))
         if self.law is None:
             search.misfit = self.squares
             best = search.polish(self.squares.rescored(first), thoroughly)
         else:
-            best = self._turns(best if self._is_odd(best) else first, thoroughly)
-            if self._is_odd(best) and not wavers and self._was_dragged(first, best):
+            best = self._turns(best, thoroughly)
+            if self._is_odd(best) and self._was_dragged(first, best):
                 rival = self._searched_again(best, sample)
                 if self._deviance(rival) < self._deviance(best) - 1:
                     best = self._turns(rival, thoroughly)
-            best = self._with_wavering(best, thoroughly)
-        search.wavers = wavers
-        if not thoroughly:
-            return best
-        return self._with_wavering_costs(best) if wavers else search.finish(best)
+        search.wavers = False
+        return search.finish(best) if thoroughly else best
 
     def _choose(self, score: Score) -> None:
         squares, traits = self.squares, self.search.traits
@@ -80,7 +90,15 @@ class Alternation:
             data = attrs.evolve(data, values=np.where(weights > 0, data.values, np.nan))
         units = np.where(weights > 0, weights, 1.0) ** -0.5
         sloped = int((self.search.free & ~traits.stepwise).sum())
-        self.law = choose_law(data, predicted, units, sloped) or self.law
+        still = functools.partial(self._still, score)
+        self.law = choose_law(data, predicted, units, sloped, still) or self.law
+
+    def _still(self, score: Score) -> Mask:
+        """Mark the cells of the window on which no unknown has a slope."""
+        scale, least = self.squares.sizes.scale, self.squares.resolution
+        chunks = jacobians(self.squares.forward, score.decisions)
+        marks = [jacobian**2 @ scale**2 <= least for _, jacobian in chunks]
+        return np.vstack(marks)[self.window]
 
     def _bound(self, score: Score, law: NoiseLaw | None = None) -> Score:
         """Make the objective the likelihood as a score leaves it, and rescore that."""
@@ -136,7 +154,7 @@ class Alternation:
         """Search afresh by least squares, without the wild cells."""
         self._bound(best)
         misfit, budget = self.search.misfit, self.search.budget
-        again = Search(misfit.on(misfit.data.sample(sample)), share=0.5)
+        again = Search(misfit.on(misfit.data.sample(sample)), share=0.5, wary=False)
         theta = again.finish(again.run()).theta
         budget.best = best.theta
         return self._descended(misfit(theta))
@@ -154,27 +172,54 @@ class Alternation:
         best = self._bound(best)
         return best.beats(self.search.misfit.rescored(first), _DRAGGED)
 
-    def _with_wavering_costs(self, best: Score) -> Score:
-        """Move the costs to where the pool's logit finds the records likeliest."""
-        self.search.methods["a logit over the pool"] = None
-        choices = Choices.of(self.squares, self.squares.rescored(best), self.search.rng)
-        values, best = self.squares.data.values, self.squares(choices.point.theta)
-        law = self.law or NoiseLaw.normal(self.squares.resolution**0.5, recording.steps(values))
-        others = law.wavering if law.wavering.size else 0.0
-        self.law = attrs.evolve(law, wavering=choices.spreads + others)
-        return self._descended(best) if self.squares.pull is None else self._bound(best)
+    def _slopes_waver(self, best: Score) -> bool:
+        """Say whether unknowns that have a slope explain most of the errors by wavering."""
+        law, search = self.law, self.search
+        if law is None or self.window != slice(None) or search.traits.stepwise.all():
+            return False
+        best = self._bound(best, attrs.evolve(law, tails=Tails()))
+        scales = noise.search_scales(search.misfit, best)
+        if (noise.deviations(search.misfit, best) <= np.maximum(law.steps / 2, scales / 100)).all():
+            return False
+        rows = Linearised.of(search.misfit, best, scales)
+        return rows.suggests_wavering and rows.components()[2] > _EXPLAINED
 
-    def _with_wavering(self, best: Score, thoroughly: bool) -> Score:
-        """Fit the mean decision instead, if wavering unknowns explain the errors."""
-        assert self.law is not None
-        law, best = self.law, self._bound(best)
-        misfit = self.search.misfit
-        if law.censors or (law.scales <= law.steps / 2).all() or self.window != slice(None):
-            return best
-        scales: Floats = np.maximum(noise.deviations(misfit, best), law.scales)
-        if (spreads := wavering.spreads_of_slopes(misfit, best, scales)) is None:
-            return best
-        plain = NoiseLaw.normal(scales, law.steps)
-        reach = max(law.reach * float((law.scales / scales).max()), _WAVERING_REACH)
-        self.law = attrs.evolve(plain, wavering=spreads, alike=law.alike, reach=reach)
-        return self.search.polish(self._bound(self._descended(best)), thoroughly)
+    def _wavering(self, best: Score, chooses: bool) -> Score:
+        """Fit the unknowns' means and spreads: the costs by a logit if someone `chooses` among
+        vertices, and the others by the mean decision."""
+        search, squares = self.search, self.squares
+        plain = squares if self.law is None else under_law(squares, self.law, best, False)[0]
+        gross = plain.forward.data is not plain.data and not chooses
+        misfit = plain if gross and not isinstance(plain, Likelihood) else squares
+        best, spreads = squares.rescored(best), np.zeros(len(best.theta))
+        if chooses:
+            search.methods["a logit over the pool"] = None
+            choices = Choices.of(squares, best, search.rng)
+            best, spreads = squares(choices.point.theta), choices.spreads
+        search.misfit, search.wavers = misfit, True
+        best = misfit.rescored(best)
+        scales, steps = noise.search_scales(misfit, best), recording.steps(squares.data.values)
+        if self.balance and not search.traits.stepwise.all():
+            squares = squares.replaced(weights=(np.median(scales) / scales) ** 2)
+        law, own = NoiseLaw.normal(scales, steps), spreads
+        for _ in range(_WAVERING_TURNS * (not search.traits.stepwise.all())):
+            sloped, left, _ = Linearised.of(misfit, best, scales).components()
+            spreads = np.where(search.traits.stepwise, own, sloped)
+            law = attrs.evolve(law, wavering=spreads, reach=_WAVERING_REACH)
+            misfit, best = under_law(squares, law, best, False)
+            best = descend(misfit, best, steps=_WAVERING_STEPS, tolerance=0.1 / misfit.cells)
+        left = _other_noise(misfit, best, scales)
+        reach = law.reach / left
+        self.law = attrs.evolve(law, scales=scales * left, wavering=spreads, reach=reach)
+        search.misfit = squares
+        return squares(best.theta)
+
+
+def _other_noise(misfit: Misfit, best: Score, scales: Floats) -> float:
+    """Return, in scales, the noise that the draws of the unknowns leave unexplained."""
+    if not isinstance(best.decisions, Draws):
+        return _NO_NOISE
+    seen = misfit.seen(best)
+    drawn = (best.decisions.outputs.var(axis=0) / scales**2)[seen].mean()
+    found = ((best.residuals / scales) ** 2)[seen].mean()
+    return float(np.sqrt(found - drawn)) if drawn < _EXPLAINED_FULLY * found else _NO_NOISE

@@ -12,6 +12,7 @@ It starts from one normal law, and adds each feature only if the residuals plain
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import attrs
 import numpy as np
@@ -48,6 +49,8 @@ _LEAST_KURTOSIS = 1.55
 _MEDIAN_SIZE, _MEDIAN_EFFICIENCY = 0.6745, 0.37
 """The median size of a normal error, and what a scale from it is worth beside one from squares."""
 
+_WITHIN_A_STEP, _NEARLY_ALL = 0.75, 0.9
+
 _CLEAR = 4.0
 """A cut-off that is this many scales away hides no errors."""
 
@@ -65,30 +68,37 @@ class _Errors:
 
 
 def choose_law(
-    data: Observations, predicted: Floats, units: Floats, sloped: int
+    data: Observations, predicted: Floats, units: Floats, sloped: int, still: Callable[[], Mask]
 ) -> NoiseLaw | None:
     """Return the law of the errors, or None if there are too few to show one.
 
     `units` is each column's scale if their noise is alike. `sloped` counts the unknowns that move
-    the predictions continuously, which can fit some of the noise.
+    the predictions continuously, which can fit some of the noise. `still` marks the cells that
+    they do not move.
     """
     cells = data.values.size
     rows = np.arange(len(data))[:: max(min(cells // _MOST_CELLS, len(data) // _FEWEST_SAMPLED), 1)]
     values, predicted, weights = data.values[rows], predicted[rows], data.weights[rows]
     sizes = np.abs(np.nan_to_num(predicted - values))
     seen = ~np.isnan(values) & ~np.isnan(predicted)
-    typical = column_quantiles(np.abs(values), seen & (values != 0))
-    typical = np.where(typical > 0, typical, units * (np.median(typical / units) or 1.0))
-    tolerances, steps = _SOLVER_ERROR * typical, recording.steps(values)
-    floors = recording.floors(values, predicted, tolerances)
-    ceilings = -recording.floors(-values, -predicted, tolerances)
-    noisy = seen & ~((sizes <= tolerances) & recording.piled(values))
+    typical, steps = _typical(values, predicted, seen, units), recording.steps(values)
+    tolerances = _SOLVER_ERROR * typical
+    floors = recording.floors(values, predicted, tolerances + steps / 2)
+    ceilings = -recording.floors(-values, -predicted, tolerances + steps / 2)
+    exact = seen & (sizes <= tolerances)
+    if sloped or (exact == seen).all(axis=1).mean() < 0.5:
+        # An exact cell shows small noise, unless it is exact whatever the noise, as at a bound.
+        shared = recording.piled(np.round(values / tolerances))
+        exact &= shared | (still()[rows] if sloped and (exact & ~shared).sum() > sloped else False)
+    else:
+        exact[:] = False
+    noisy = seen & ~exact
     noisy &= _clear_of_cuts(values, predicted, noisy, floors, ceilings)
     if noisy.sum() < _FEWEST_CELLS + sloped or (sizes <= tolerances).all():
         return None
 
     least = np.maximum(tolerances, steps / math.sqrt(12))
-    by_weight, knees = _shape(np.maximum(sizes, least), noisy, predicted, typical, weights)
+    by_weight, knees = _shape(np.maximum(sizes, tolerances + steps / 2), noisy, predicted, typical, weights)
     shape = np.broadcast_to(units, sizes.shape) if knees is None else np.hypot(knees, predicted)
     shape = np.nan_to_num(shape / np.sqrt(weights)[:, None] if by_weight else shape, nan=1.0)
     errors = _Errors(sizes / shape, noisy, least / column_quantiles(shape, np.ones_like(seen)))
@@ -100,7 +110,9 @@ def choose_law(
     whole_rows = counts[counts > 1].sum() > max(counts[counts == 1].sum(), 2)
     kept = attrs.evolve(errors, noisy=noisy & ~(counts[:, None] > 0 if whole_rows else wild))
     lightest = kept.noisy.sum() * len(data) / len(rows) / _CELLS_AT_THE_EDGE / sloped if sloped else 0
-    tails = _tails(kept, lightest)
+    # Rounding errors repeat where predictions do, so only least squares has a known variance.
+    only_rounded = np.mean((sizes <= _WITHIN_A_STEP * steps)[kept.noisy]) > _NEARLY_ALL
+    tails = Tails() if only_rounded else _tails(kept, lightest)
     if tails.heavy:
         # What a normal law calls wild may be only the far end of these tails.
         tails = _likeliest(_pooled(errors, scales), [Tails(freedom) for freedom in _FREEDOMS])
@@ -115,6 +127,16 @@ def choose_law(
     return NoiseLaw(
         scales, growth, floors, ceilings, steps, tails, reach, bool(whole_rows), by_weight, alike
     )
+
+
+def _typical(values: Floats, predicted: Floats, seen: Mask, units: Floats) -> Floats:
+    """Return the size of each column's records, without those that are zero but for rounding."""
+    largest = np.abs(np.where(seen, predicted, 0.0)).max(axis=0)
+    usual = units * ((largest / units).max() or 1.0)
+    idle = largest <= _SOLVER_ERROR**2 * usual
+    above_zero = np.abs(values) > _SOLVER_ERROR * np.where(idle, usual, largest)
+    sizes = column_quantiles(np.abs(values), seen & above_zero)
+    return np.where(sizes > 0, sizes, usual)
 
 
 def _clear_of_cuts(

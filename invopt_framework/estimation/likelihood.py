@@ -10,8 +10,8 @@ from __future__ import annotations
 import numpy as np
 
 from invopt_framework.base.arrays import Floats
+from invopt_framework.estimation.averaging import Averaged
 from invopt_framework.estimation.objective import Misfit, Score
-from invopt_framework.estimation.wavering import mean_shift
 from invopt_framework.model.forward import Forward
 from invopt_framework.model.noise_law import NoiseLaw
 from invopt_framework.model.observations import Observations
@@ -29,18 +29,18 @@ def predictions(score: Score) -> Floats:
 def under_law(squares: Misfit, law: NoiseLaw, score: Score, balance: bool) -> tuple[Misfit, Score]:
     """Return the objective that a law makes of a least-squares one, and the score in its terms.
 
-    The wild cells, each cell's scale and the shift that wavering makes are fixed as they are at
-    the score. With `balance`, the columns are weighted by their precision.
+    The wild cells and each cell's scale are fixed as they are at the score. With `balance`, the
+    columns are weighted by their precision. Where the unknowns waver, it fits the mean decision.
     """
-    data, predicted, misfit = squares.data, predictions(score), squares
+    misfit = squares
+    if law.wavering.size:
+        misfit = squares.on(Averaged(squares.forward, law.wavering, squares.context.region))
+        score = misfit(score.theta)
     if balance and not law.alike:
         misfit = misfit.replaced(weights=(np.median(law.scales) / law.scales) ** 2)
-    values, wild = data.values, law.wild(data.values, predicted, data.weights)
-    if law.wavering.size:
-        spreads = law.wavering * ~squares.context.model.traits.stepwise
-        values = values - mean_shift(squares, score, spreads) if spreads.any() else values
-    if wild.any() or values is not data.values:
-        misfit = misfit.with_records(np.where(wild, np.nan, values))
+    data, predicted = misfit.data, predictions(score)
+    if (wild := law.wild(data.values, predicted, data.weights)).any():
+        misfit = misfit.with_records(np.where(wild, np.nan, data.values))
     if not law.is_plain:
         misfit = Likelihood(misfit, law, np.nan_to_num(predicted))
     return misfit, misfit.rescored(score)

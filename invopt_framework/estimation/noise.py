@@ -28,13 +28,9 @@ def search_weights(misfit: Misfit, score: Score | None = None) -> Floats | None:
     """
     if len(misfit.data) < min(2 * _FEWEST_ROWS, misfit.data.values.shape[1] / 10):
         return plain_weights(misfit)
-    spreads = misfit.spreads + 1e-2 * column_means(misfit.data.values**2, ~np.isnan(misfit.data.values))
-    if score is None or ((variances := _variances(misfit, score)) <= misfit.resolution).all():
-        return 1 / spreads
-    # An idle column is all noise, so its share of the spread is no measure for a busy one.
-    typical = np.minimum(spreads * np.mean(variances / spreads), variances.mean())
-    weights: Floats = 1 / (variances + _SHRINKAGE * typical)
-    return weights
+    if score is None or (_variances(misfit, score) <= misfit.resolution).all():
+        return 1 / _spreads(misfit)
+    return search_scales(misfit, score) ** -2.0
 
 
 def plain_weights(misfit: Misfit) -> Floats | None:
@@ -49,6 +45,20 @@ def plain_weights(misfit: Misfit) -> Floats | None:
 def deviations(misfit: Misfit, score: Score) -> Floats:
     """Return the root of each column's mean squared residual."""
     return np.sqrt(_variances(misfit, score))
+
+
+def search_scales(misfit: Misfit, score: Score) -> Floats:
+    """Return each column's standard deviation, with none trusted far beyond the others."""
+    spreads = _spreads(misfit)
+    variances = _variances(misfit, score)
+    # An idle column is all noise, so its share of the spread is no measure for a busy one.
+    typical = np.minimum(spreads * np.mean(variances / spreads), variances.mean())
+    return np.sqrt(np.maximum(variances + _SHRINKAGE * typical, misfit.resolution))
+
+
+def _spreads(misfit: Misfit) -> Floats:
+    values = misfit.data.values
+    return misfit.spreads + 1e-2 * column_means(values**2, ~np.isnan(values))
 
 
 def lacks_fit(misfit: Misfit, score: Score) -> bool:

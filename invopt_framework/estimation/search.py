@@ -59,12 +59,15 @@ class Start:
 class Search:
     """A search for the least misfit, within a `share` of the usual budget.
 
-    With `balance`, it weights the columns as their residuals suggest, and `misfit` changes.
+    With `balance`, it weights the columns as their residuals suggest, and `misfit` changes. One
+    that is `wary` wants more starts to agree on a fit whose residuals do not look like noise.
     `unfinished` says that the budget ran out while the fit was still improving.
     """
 
-    def __init__(self, misfit: Misfit, share: float = 1.0, balance: bool = False) -> None:
-        self.balance, self.context = balance, misfit.context
+    def __init__(
+        self, misfit: Misfit, share: float = 1.0, balance: bool = False, wary: bool = True
+    ) -> None:
+        self.balance, self.wary, self.context = balance, wary, misfit.context
         self.budget, self.traits = self.context.budget, self.context.model.traits
         self.capabilities = self.context.model.map.capabilities
         self.free = self.context.region.lower < self.context.region.upper
@@ -170,7 +173,7 @@ class Search:
         """Say whether further starts are unlikely to gain, now that so many agree on a fit."""
         if self.wavers or (self.misfit.is_zero(best) and self.misfit.pull is None):
             return True
-        doubtful = noise.lacks_fit(self.misfit, best)
+        doubtful = self.wary and noise.lacks_fit(self.misfit, best)
         if self.traits.monotone and not doubtful and self.budget.effort <= 1:
             return True
         return agreeing >= max(_AGREEING[doubtful] * self.budget.effort, _AGREEING[0])

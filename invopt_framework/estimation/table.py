@@ -83,12 +83,12 @@ def _on_all_rows(search: Search, best: Score, data: Observations) -> Score:
             break
         losses = np.where(best.decisions.solved, best.losses * data.weights, np.inf)
         rows = Observations.joined([rows, data[np.argsort(-losses, kind="stable")[:_WORST_ROWS]]])
-        again = Search(sample.on(rows), share=0.5)
+        again = Search(sample.on(rows), share=0.5, wary=False)
         found = again.finish(again.run(again.improve(again.solvable(best.theta))))
         budget.best = best.theta
         rival = descend(whole, whole(found.theta), tolerance=whole.negligible)
-        if not rival.beats(best, whole.negligible):
-            break
+        if not search.plainly_beats(rival, best):
+            return min(best, rival)
         best = search.polish(rival, len(data) <= _POOL_ROWS)
     return best
 

@@ -7,49 +7,79 @@ Hu, Zhou and Lange (2019). Where they jump with the costs, it is the pool's logi
 
 from __future__ import annotations
 
+import attrs
 import numpy as np
 
-from invopt_framework.base.arrays import Floats
+from invopt_framework.base.arrays import Floats, Mask
+from invopt_framework.base.statistics import column_quantiles
 from invopt_framework.estimation.objective import Misfit, Score
+from invopt_framework.estimation.recording import piled
 from invopt_framework.model.forward import jacobians
 
 _EVIDENCE = 3.0
 """Standard errors by which errors must go together along the Jacobian, before any fit is tried."""
 
-_EXPLAINED = 0.5
-"""The share of the errors' variance that wavering must explain."""
-
 _MOST_ROWS, _MOST_WORK = 400, 4e6
 _STEPS = 30
-_LEAST_NOISE = 1e-4
+_LEAST_NOISE = 1e-6
 _CLIPPED = 4.0
-_DRAWS, _FEWEST_DRAWS, _DRAWS_WORK = 16, 2, 2e6
-"""Pairs of opposite draws over which the decisions are averaged, within a budget."""
+_JUMP = 7.0
+"""Of the median row's error."""
+
+_EXACT, _FEWEST_EXACT = 1e-5, 10
 
 
-def spreads_of_slopes(misfit: Misfit, score: Score, scales: Floats) -> Floats | None:
-    """Return how much each unknown with a slope wavers, or None if that does not explain the
-    residuals. `scales` are the columns' own."""
-    rows, jacobian = next(jacobians(misfit.forward, score.decisions))
-    most = int(np.clip(_MOST_WORK // len(score.theta) ** 3, 0, _MOST_ROWS))
-    seen = misfit.seen(score)[rows][:most]
-    errors = score.residuals[rows][:most] / scales
-    slopes = jacobian[:most] * (seen / scales)[:, :, None]
-    sizes = np.sqrt(np.einsum("icj,icj->j", slopes, slopes) / max(len(slopes), 1))
-    acting = sizes * misfit.sizes.scale > 1e-6
-    slopes = slopes[:, :, acting] / sizes[acting]
-    # Independent errors of any law leave these products of different cells a mean of zero.
-    terms = slopes * np.clip(errors, -_CLIPPED, _CLIPPED)[:, :, None]
-    products = (terms.sum(axis=1) ** 2).sum(axis=1) - (terms * terms).sum(axis=(1, 2))
-    if not products.sum() > _EVIDENCE * np.linalg.norm(products) + 1e-6:
-        return None
-    cells = ((np.abs(errors) > 1e-6) | slopes.any(axis=2)).sum(axis=1)
-    variances, noise = _variance_components(slopes, errors, cells)
-    if variances.sum() < _EXPLAINED * (variances.sum() + noise * cells.mean()):
-        return None
-    spreads = np.zeros(len(sizes))
-    spreads[acting] = np.sqrt(variances) / sizes[acting]
-    return spreads
+@attrs.frozen(eq=False)
+class Linearised:
+    """Some rows' `errors` and `slopes`, in each column's scale and in the `sizes` of the unknowns
+    that act. `plain` marks the records that no other rows share."""
+
+    errors: Floats
+    slopes: Floats
+    sizes: Floats
+    plain: Mask
+
+    @classmethod
+    def of(cls, misfit: Misfit, score: Score, scales: Floats) -> Linearised:
+        """Take as many rows as the work allows."""
+        rows, jacobian = next(jacobians(misfit.forward, score.decisions))
+        most = int(np.clip(_MOST_WORK // len(score.theta) ** 3, 0, _MOST_ROWS))
+        seen, values = misfit.seen(score)[rows][:most], misfit.data.values[rows][:most]
+        errors = misfit.standardised(score)[rows][:most] / scales
+        # A row whose decision jumped to another vertex is beyond any slope.
+        lengths = np.linalg.norm(errors, axis=1, keepdims=True)
+        seen = seen & (lengths <= _JUMP * column_quantiles(lengths, lengths > _EXACT))
+        slopes, errors = jacobian[:most] * (seen / scales)[:, :, None], errors * seen
+        sizes = np.sqrt(np.einsum("icj,icj->j", slopes, slopes) / max(len(slopes), 1))
+        sizes *= sizes * misfit.sizes.scale > _EXACT
+        plain = seen & ~piled(np.round(values / scales / _EXACT))
+        return cls(errors, slopes[:, :, sizes > 0] / sizes[sizes > 0], sizes, plain)
+
+    @property
+    def suggests_wavering(self) -> bool:
+        """Whether errors go together along the slopes, or vanish where there is no slope."""
+        # Independent errors of any law leave these products of different cells a mean of zero.
+        terms = self.slopes * np.clip(self.errors, -_CLIPPED, _CLIPPED)[:, :, None]
+        products = (terms.sum(axis=1) ** 2).sum(axis=1) - (terms * terms).sum(axis=(1, 2))
+        if products.sum() > _EVIDENCE * np.linalg.norm(products) + _EXACT:
+            return True
+        still, exact = self._still, np.abs(self.errors) < _EXACT
+        explained = (exact & still & self.plain).sum()
+        enough = explained >= max(_FEWEST_EXACT, (still & self.plain).sum() / 2)
+        return bool(enough and (~exact & ~still).sum() > (~still).sum() / 2)
+
+    @property
+    def _still(self) -> Mask:
+        still: Mask = np.abs(self.slopes).sum(axis=2) < _EXACT
+        return still
+
+    def components(self) -> tuple[Floats, float, float]:
+        """Return each unknown's standard deviation, σ, and the share that wavering explains."""
+        cells = (~self._still | (np.abs(self.errors) >= _EXACT)).sum(axis=1)
+        variances, noise = _variance_components(self.slopes, self.errors, cells)
+        spreads = np.zeros(len(self.sizes))
+        spreads[self.sizes > 0] = np.sqrt(variances) / self.sizes[self.sizes > 0]
+        return spreads, noise**0.5, variances.sum() / (variances.sum() + noise * cells.mean())
 
 
 def _variance_components(slopes: Floats, errors: Floats, cells: Floats) -> tuple[Floats, float]:
@@ -69,24 +99,3 @@ def _variance_components(slopes: Floats, errors: Floats, cells: Floats) -> tuple
         variances = variances * np.sqrt(seen / np.maximum(expected, 1e-300))
         noise = max(np.sqrt(noise * (left * left).sum() / max(freedom, 1e-9)), _LEAST_NOISE)
     return variances, noise
-
-
-def mean_shift(misfit: Misfit, score: Score, spreads: Floats) -> Floats:
-    """Return how far wavering moves each mean decision from the decision at the mean unknowns.
-
-    It does so wherever a constraint binds for some draws and not for others.
-    """
-    pairs = int(np.clip(_DRAWS_WORK / misfit.forward.cost / 2, _FEWEST_DRAWS, _DRAWS))
-    draws = np.random.default_rng(0).normal(size=(pairs, len(spreads)))
-    # Orthogonal columns give the draws exactly the covariance that they stand for.
-    left, _, right = np.linalg.svd(draws, full_matrices=False)
-    draws = left @ right
-    draws *= spreads / np.sqrt((draws * draws).mean(axis=0))
-    region, total = misfit.context.region, np.zeros(score.predicted.shape)
-    counts = np.zeros((len(total), 1))
-    for step in draws:
-        ends = [misfit(region.clip(score.theta + sign * step)) for sign in (1, -1)]
-        solved = (ends[0].decisions.solved & ends[1].decisions.solved)[:, None]
-        total += solved * ((ends[0].predicted + ends[1].predicted) / 2 - score.predicted)
-        counts += solved
-    return total / np.maximum(counts, 1)

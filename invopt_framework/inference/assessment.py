@@ -30,6 +30,7 @@ _BETTER = 2.0
 
 _MOST_FITS = 3
 _SEARCH_SHARE = 0.25
+_SOME_ROWS = 0.1
 
 
 @attrs.frozen(eq=False)
@@ -68,14 +69,14 @@ def _assessed(estimate: Fitted, objective: Objective) -> Assessment | None:
             return None
         intervals = _intervals(objective, fit)
         # Under wavering the likeliest costs are not those with the least loss.
-        if fit.rise(fit.lowest) > -_BETTER or _wavering_costs(objective) or count == _MOST_FITS - 1:
+        if fit.rise(fit.lowest) > -_BETTER or objective.wavers or count == _MOST_FITS - 1:
             break
         search = Search(fit.misfit, _SEARCH_SHARE)
         theta = search.finish(search.polish(fit.lowest)).theta
         fixed = with_fixed_scale(fit.misfit.context, theta, fit.scale)
         objective = attrs.evolve(objective, theta=theta if fixed is None else fixed)
     known, beyond = known_combinations(fit), structure.beyond_bounds(fit)
-    patterns = {} if objective.remembered else structure.patterns(fit, objective.steps)
+    patterns = {} if objective.remembered or objective.wavers else structure.patterns(fit, objective.steps)
     for j, interval in intervals.items():
         remarks = {"known": known.get(j, ""), "beyond": beyond.get(j), "pattern": patterns.get(j, "")}
         intervals[j] = attrs.evolve(interval, **remarks)  # type: ignore[arg-type]
@@ -90,22 +91,20 @@ def _assessed(estimate: Fitted, objective: Objective) -> Assessment | None:
     return Assessment(identification, _covariance(fit, intervals), best, count > 0)
 
 
-def _wavering_costs(objective: Objective) -> bool:
-    law, traits = objective.law, objective.plain.context.model.traits
-    return law is not None and law.wavering.size > 0 and law.wavering[traits.stepwise].any()
-
-
 def _intervals(objective: Objective, fit: LocalFit) -> dict[int, Interval]:
     context, theta, data = fit.misfit.context, fit.best.theta, objective.plain.data
     traits = context.model.traits
     null_space = fit.null_space.diagonal() > 1e-8
     jumps = traits.jumps & traits.costs & null_space & ("linear" in context.model.map.capabilities)
+    jumps &= traits.stepwise | (not objective.wavers)
     intervals: dict[int, Interval] = {}
     check = fit.left >= 5 * (~null_space).sum()
     for j in map(int, np.flatnonzero(~null_space)):
         # Unchecked, a QP's unknown that acts in few rows may sit at the edge of a flat region.
         trusted = check or fit.often_acting[j] or (traits.stepwise | ~traits.costs).all()
-        if trusted and (interval := standard_interval(fit, j, bool(check))):
+        # A mean over a few draws is rough, though the true mean is smooth.
+        smooth = objective.wavers and fit.misfit.acting(fit.best)[j] > _SOME_ROWS
+        if trusted and (interval := standard_interval(fit, j, bool(check and not smooth))):
             intervals[j] = interval
     if len(data) > SAMPLE and len(intervals) < len(theta):
         # Fewer rows give a wider interval, which is still an honest one.
@@ -115,7 +114,7 @@ def _intervals(objective: Objective, fit: LocalFit) -> dict[int, Interval]:
     for j in map(int, np.flatnonzero(~jumps)):
         if j not in intervals and fit.left >= 10 and (interval := profiled_interval(fit, j)):
             intervals[j] = interval
-    if jumps.any() and _wavering_costs(objective):
+    if jumps.any() and objective.wavers:
         choices = Choices.of(objective.plain, objective.plain(theta), np.random.default_rng(0))
         intervals |= choice_intervals(choices, np.flatnonzero(jumps))
     elif jumps.any():

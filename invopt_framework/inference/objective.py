@@ -31,12 +31,13 @@ _STEPS = 20
 @attrs.frozen(eq=False)
 class Objective:
     """The `plain` misfit of a fit's rows and loss, any `law` that it learned, and a point `theta`
-    at or near its minimum. A stream has only the rows that it `remembered`."""
+    near its minimum, or `settled` at it. A stream has only the rows that it `remembered`."""
 
     plain: Misfit
     law: NoiseLaw | None
     theta: Floats
     remembered: Remembered | None = None
+    settled: bool = False
 
     @classmethod
     def of(cls, estimate: Fitted) -> Objective | None:
@@ -54,7 +55,12 @@ class Objective:
             context = context.inner(len(data), **own)
             best = context.plan.learner.component.fit(context, data.sample(SAMPLE))
             theta, law, weights = best.theta, best.law, best.weights
-        return cls(Misfit(context, data, weights), law, theta)
+        return cls(Misfit(context, data, weights), law, theta, settled=estimate.minimises)
+
+    @property
+    def wavers(self) -> bool:
+        """Whether the unknowns vary from row to row."""
+        return self.law is not None and self.law.wavering.size > 0
 
     @property
     def steps(self) -> Floats:
@@ -72,8 +78,8 @@ class Objective:
         misfit, best = self._at(self.plain(self.theta))
         count, cost = len(self.theta), misfit.forward.cost
         work = _WORK + _WORK_FOR_AN_UNKNOWN * min(count, _MOST_UNKNOWNS)
-        passes = int(np.clip(work / cost, 4, _MOST_PASSES + _PASSES_FOR_AN_UNKNOWN * count))
-        if not misfit.is_zero(best):
+        passes = int(np.clip(work / self.plain.forward.cost, 4, _MOST_PASSES + _PASSES_FOR_AN_UNKNOWN * count))
+        if not (misfit.is_zero(best) or (self.wavers and self.settled)):
             best = descend(misfit, best, steps=min(passes // 3, _STEPS), tolerance=misfit.negligible)
         acting = misfit.of_rows(best).hessian.diagonal() > 0
         sums = ScoreSums.of(misfit, best, self.steps, int(acting.sum()))
