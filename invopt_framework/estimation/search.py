@@ -59,12 +59,15 @@ class Start:
 class Search:
     """A search for the least misfit, within a `share` of the usual budget.
 
-    With `balance`, it weights the columns as their residuals suggest, and `misfit` changes.
+    With `balance`, it weights the columns as their residuals suggest, and `misfit` changes. One
+    that is `wary` wants more starts to agree on a fit whose residuals do not look like noise.
     `unfinished` says that the budget ran out while the fit was still improving.
     """
 
-    def __init__(self, misfit: Misfit, share: float = 1.0, balance: bool = False) -> None:
-        self.balance, self.context = balance, misfit.context
+    def __init__(
+        self, misfit: Misfit, share: float = 1.0, balance: bool = False, wary: bool = True
+    ) -> None:
+        self.balance, self.wary, self.context = balance, wary, misfit.context
         self.budget, self.traits = self.context.budget, self.context.model.traits
         self.capabilities = self.context.model.map.capabilities
         self.free = self.context.region.lower < self.context.region.upper
@@ -143,13 +146,10 @@ class Search:
         return best
 
     def finish(self, best: Score) -> Score:
-        """Return the likeliest costs if they waver, and otherwise costs that rest on no tie."""
+        """Return costs that fit as well, and rest on no tie."""
         if not self.pooled.any():
             return best
         costs = self._cost_search(best)
-        if self.wavers:
-            self.methods["a logit over the pool"] = None
-            return costs.likeliest()
         costs.centre()
         return self._descend(costs.best, 1e-8) if self.misfit.pull is None else costs.best
 
@@ -173,7 +173,7 @@ class Search:
         """Say whether further starts are unlikely to gain, now that so many agree on a fit."""
         if self.wavers or (self.misfit.is_zero(best) and self.misfit.pull is None):
             return True
-        doubtful = noise.lacks_fit(self.misfit, best)
+        doubtful = self.wary and noise.lacks_fit(self.misfit, best)
         if self.traits.monotone and not doubtful and self.budget.effort <= 1:
             return True
         return agreeing >= max(_AGREEING[doubtful] * self.budget.effort, _AGREEING[0])
