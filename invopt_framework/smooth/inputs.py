@@ -27,13 +27,15 @@ class Inputs:
     """A row's features are 1, its `signals`, and the `derived` functions of them alone.
 
     `derived` gives the title of the formula that holds each. `poles` maps each divisor that may
-    be removable to the name by which it is moved.
+    be removable to the name by which it is moved. `exponents` are the names in the exponents of
+    terms that hold a variable.
     """
 
     unknowns: tuple[str, ...]
     signals: tuple[str, ...]
     derived: dict[Call, str]
     poles: dict[Expression, str]
+    exponents: frozenset[str]
 
     @classmethod
     def of(cls, formulas: Formulas, unknowns: Sequence[str]) -> Inputs:
@@ -41,7 +43,10 @@ class Inputs:
         known = formulas.names | set(unknowns)
         names = (name for _, part in formulas.parts() for name in part.names())
         signals = tuple(name for name in dict.fromkeys(names) if name not in known)
-        poles = dict(_poles(formulas, unknowns))
+        every = list(calls(*(part for _, part in formulas.parts())))
+        poles = dict(_poles(formulas, every, unknowns))
+        raising = (c for c in every if c.function in (np.power, np.exp) and holds(c, formulas.names))
+        exponents = frozenset(name for call in raising for name in call.arguments[-1].names())
         moving, derived = known | set(poles.values()), dict[Call, str]()
         for title, part in formulas.parts():
             for call in _outermost(part, moving):
@@ -52,7 +57,7 @@ class Inputs:
                     )
                 if call.function not in DIFFERENTIABLE or not holds(call, moving):
                     derived.setdefault(call, title)
-        return cls(tuple(unknowns), signals, derived, poles)
+        return cls(tuple(unknowns), signals, derived, poles, exponents)
 
     def features(self, signals: Floats) -> Floats:
         """Return the features of each row of signals, which are not finite outside a domain."""
@@ -72,8 +77,9 @@ def _outermost(expression: Expression, moving: frozenset[str]) -> Iterator[Call]
                     yield from _outermost(argument, moving)
 
 
-def _poles(formulas: Formulas, unknowns: Sequence[str]) -> Iterator[tuple[Expression, str]]:
-    every = list(calls(*(part for _, part in formulas.parts())))
+def _poles(
+    formulas: Formulas, every: list[Call], unknowns: Sequence[str]
+) -> Iterator[tuple[Expression, str]]:
     in_exponents = {
         factor
         for call in every

@@ -18,7 +18,15 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats, Mask
 from invopt_framework.qp.batches import each_times
-from invopt_framework.smooth.points import ACCEPTABLE, LEAST_STAKE, TOLERANCE, Point, Units, errors, violations
+from invopt_framework.smooth.points import (
+    ACCEPTABLE,
+    LEAST_STAKE,
+    TOLERANCE,
+    Point,
+    Units,
+    errors,
+    violations,
+)
 from invopt_framework.smooth.problems import ByRow, Local, Problems
 from invopt_framework.smooth.systems import REGULARISATION, Systems
 
@@ -53,12 +61,16 @@ _ROUNDING = 1e-14
 
 @attrs.frozen(eq=False)
 class Smoothing(ByRow):
-    """A place on the central path: the target `mu`, δ, and a `proximal` pull to a `centre`."""
+    """A place on the central path: the target `mu`, δ, and a `proximal` pull to a `centre`.
+
+    They are in units of the objective, whose logarithm has the slopes `growth` in the unknowns.
+    """
 
     mu: Floats
     softness: Floats
     proximal: Floats
     centre: Floats
+    growth: Floats
 
 
 @attrs.frozen(eq=False)

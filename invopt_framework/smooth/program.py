@@ -67,6 +67,7 @@ class SmoothProgram:
         self.domains = list(domains(formulas))
         self.sides = self._sides()
         self.n, self.m = len(formulas.variables), len(self.sides)
+        self.exponents = np.array([name in inputs.exponents for name in inputs.unknowns])
         self.stated = len(formulas.stated)
         self.loose_domains = any(len(domain.variables) != 1 for domain in self.domains)
         self.equal = np.array([side.equal for side in self.sides], bool)

@@ -23,7 +23,8 @@ def jacobian(
     program, n, m = problems.program, problems.program.n, problems.program.m
     local = problems.local(point.x, point.y)
     extra = () if smoothing is None else (smoothing.proximal, smoothing.softness)
-    systems.factor(problems, point, local, Units.at(problems, point, local), *extra)
+    units = Units.at(problems, point, local)
+    systems.factor(problems, point, local, units, *extra)
     function, pattern = program.sensitivity
     (slopes,) = problems.evaluate(function, point.x, point.y)
     slopes = np.nan_to_num(slopes, posinf=0.0, neginf=0.0)
@@ -36,6 +37,10 @@ def jacobian(
     places = np.concatenate((np.arange(n + m), np.arange(n), np.arange(n)))[pattern.rows]
     right = np.zeros((len(problems), n + m, pattern.shape[1]))
     np.add.at(right, (slice(None), places, pattern.columns), slopes * weights[:, pattern.rows])
+    if smoothing is not None:
+        gives = (smoothing.softness * point.y + point.slacks) * ~program.equal
+        scaling = np.hstack((units.reduced * ~problems.fixed, gives))
+        right += scaling[:, :, None] * smoothing.growth[:, None, :]
     steps = systems.solve(right)
     dx, dy = steps[:, :n], -steps[:, n:]
     if observed.has_duals:
