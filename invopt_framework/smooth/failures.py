@@ -9,7 +9,7 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from invopt_framework.base.arrays import Floats, Indices, Sparse
+from invopt_framework.base.arrays import Floats, Indices, Mask, Sparse
 from invopt_framework.base.errors import listed
 from invopt_framework.model.algebra import calls
 from invopt_framework.model.expressions import Call, Expression, product_value, written
@@ -18,10 +18,13 @@ from invopt_framework.programs.solver import Solver
 from invopt_framework.qp.conflicts import conflict
 from invopt_framework.smooth.convexity import Faults, faults
 from invopt_framework.smooth.points import ACCEPTABLE, Point, Units, violations
-from invopt_framework.smooth.problems import Problems
+from invopt_framework.smooth.problems import Local, Problems
 
 _GROWN, _ENDLESS = 50.0, 1e20
 """A variable that ends this many times beyond its guessed size may have run away, and surely has."""
+
+_MOVING = 1e-3
+"""Of a variable: a Newton step that shows that it has not come to rest."""
 
 
 def cause(problems: Problems, point: Point, why: str, solver: Solver) -> str:
@@ -115,14 +118,24 @@ def _linearised(
 def _runaway(problems: Problems, point: Point) -> tuple[str, str]:
     formulas, x = problems.program.formulas, point.x[0]
     local = problems.local(point.x, point.y)
-    feasible = violations(local, Units.at(problems, point, local))[0] <= ACCEPTABLE
+    units = Units.at(problems, point, local)
+    feasible = violations(local, units)[0] <= ACCEPTABLE
     endless = np.isinf(np.where(x > 0, problems.upper[0], problems.lower[0]))
     growth = (np.abs(x) / point.guess[0] * endless)[: problems.program.stated]
-    far = np.flatnonzero(growth > max(_GROWN, growth.max() ** 0.5))
+    fading = drifting(problems, point, local, units)[0, : len(growth)]
+    far = np.flatnonzero((growth > max(_GROWN, growth.max() ** 0.5)) | fading)
     if feasible and len(far) and (growth.max() > _ENDLESS or _is_ray(problems, point, far)):
         names = listed(formulas.variables[j].name for j in far)
         return "unbounded", f"no constraint stops {names} from improving {formulas.title}"
     return "failed", f"no point was found that meets the optimality conditions of {formulas.title}"
+
+
+def drifting(problems: Problems, point: Point, local: Local, units: Units) -> Mask:
+    """Mark the variables that nothing holds back, though their slope has faded to nothing."""
+    endless = np.isinf(np.where(point.x > 0, problems.upper, problems.lower))
+    outwards = (local.gradient * point.x < 0) & (units.reduced / local.gradient > 0.5)
+    step = np.abs(units.reduced) / local.curvatures
+    return endless & outwards & (step > _MOVING * np.abs(point.x)) & (units.sizes == np.abs(point.x))
 
 
 def _is_ray(problems: Problems, point: Point, far: Indices) -> bool:

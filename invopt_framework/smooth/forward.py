@@ -69,9 +69,11 @@ class SmoothForward(Rows):
         factor, positive = self._record(done, x, found)
         bent = (faults(problems, point.x, units.sizes).formula >= 0) & problems.possible
         found.outcome[bent] = OUTCOMES.index("not convex")
-        for row in np.flatnonzero(~solved & found.solved).tolist():
+        doubtful = ~solved | failures.drifting(problems, point, local, units).any(axis=1)
+        for row in np.flatnonzero(doubtful & found.solved).tolist():
             outcome = failures.diagnosed(problems[[row]], point[[row]], self.solver, False)[0]
-            found.outcome[row] = OUTCOMES.index(outcome)
+            if not solved[row] or outcome == "unbounded":
+                found.outcome[row] = OUTCOMES.index(outcome)
         lost = (positive < 0) | (~np.isfinite(factor) & self.model.observed.has_duals)
         found.outcome[lost & found.solved] = OUTCOMES.index("undefined")
         solved &= found.solved

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from invopt_framework.base.arrays import Floats, Mask
-from invopt_framework.smooth.problems import ByRow, Local, Problems
+from invopt_framework.smooth.problems import CLEARANCE, ByRow, Local, Problems
 
 TOLERANCE = 1e-11
 """The relative error in the KKT conditions at which a row is solved."""
@@ -114,7 +114,8 @@ def errors(problems: Problems, point: Point, local: Local, units: Units) -> Floa
     A variable is stationary or at the bound that it is pushed against. An inequality is tight or
     has no multiplier. In a convex problem, a point that meets these is optimal.
     """
-    unbalanced = np.abs(units.reduced) / units.forces
+    rounding = CLEARANCE * local.curvatures * np.abs(point.x)
+    unbalanced = (np.abs(units.reduced) - rounding).clip(0.0) / units.forces
     variables = np.minimum(unbalanced, _room_to_gain(problems, point, units))
     pulls = point.y * units.rows / (LEAST_STAKE * units.objective)
     rows = np.abs(np.minimum(np.abs(local.values) / units.rows, pulls)) * ~local.program.equal

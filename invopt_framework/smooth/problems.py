@@ -21,6 +21,9 @@ CLEARANCE = 2e-15
 _TINY = 1e-150
 """Stands for zero where a formula is evaluated at the very edge of its domain."""
 
+_OFF_CENTRE = (3 - 5**0.5) / 2
+"""The golden section. Round numbers and midpoints are where formulas have their special points."""
+
 _SAME_SLOPE = 0.01
 """Slopes on the two sides of a singularity that differ by more show that it is not removable."""
 
@@ -117,7 +120,7 @@ class Problems(ByRow):
             return self
         for name, step in zip(program.inputs.poles.values(), steps.T, strict=True):
             shifts[:, program.column[name]] = np.maximum(shifts[:, program.column[name]], step)
-        x, y = self.inside(np.ones(self.lower.shape)), np.zeros((len(self), program.m))
+        x, y = self.inside(np.full(self.lower.shape, _OFF_CENTRE)), np.zeros((len(self), program.m))
         gradient, _, linking, _ = program.local.parts
         sides = (program.local(x, y, self.inputs + shift) for shift in (shifts, -shifts))
         one, other = (np.hstack((side[:, gradient], side[:, linking])) for side in sides)
@@ -150,7 +153,7 @@ class Problems(ByRow):
 
     def inside(self, sizes: Floats) -> Floats:
         """Return points of about these sizes that are well within the bounds."""
-        room = np.minimum(sizes, (self.upper - self.lower) / 2)
+        room = np.minimum(sizes, _OFF_CENTRE * (self.upper - self.lower))
         wanted = np.where(self.upper > 0, sizes, -sizes)
         return self.clipped(np.clip(wanted, self.lower + room, self.upper - room))
 

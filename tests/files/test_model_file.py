@@ -52,7 +52,7 @@ FAULTS = [
     ("b = [4]", 'b = [4]\nrelations = ["<"]', "use >=, <= or =="),
     ("[4]", "[nan]", r"b\[1\]"),
     ("[4]", f"[{10**400}]", r"b\[1\].*not a finite"),
-    ('"r"', '"r * r"', r"c\[x\].*not affine"),
+    ('"r"', '"r ^ * 2"', r"c\[x\].*unexpected"),
     ('"r"', '"open(r)"', r"c\[x\].*only arithmetic"),
     ('"r"', '"1"', "unknowns.r stands nowhere"),
     ("r = { lower = 0, upper = 5 }", "", "no unknowns"),

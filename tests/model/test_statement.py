@@ -54,7 +54,8 @@ def test_every_form_states_the_same_problem(changes):
         ({"A": {"need": {"xx": 1}}}, "row need of A: unknown variable 'xx'; did you mean 'x'"),
         ({"A": {"need": 1}}, "must be a list of rows"),
         ({"c": [invopt.Unknown(0, 3), 1]}, "write the unknown's name"),
-        ({"c": [np.log(invopt.symbol("h")), 1]}, "not affine"),
+        ({"c": [invopt.apply(np.floor, "h"), 1]}, r"floor\(h\) has no known derivative"),
+        ({"c": ["x * exp(h)", 1]}, "x is a variable"),
         ({"constant": PRICE}, "constant must be a number"),
     ],
 )

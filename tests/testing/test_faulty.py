@@ -142,7 +142,7 @@ counter = itertools.count()
 MODELS = [
     ("shapes", model(lambda *_: {"Q": [1, 1, 1]})),
     ("shapes", model(lambda *_: {"A": [[1, 1]], "b": [1, 2]})),
-    ("affine in the unknowns", model(lambda *_: {"c": ["value * value", 1]})),
+    ("convex", model(lambda *_: {"Q": [1, "value * exp(value)"]})),
     ("convex", model(lambda *_: {"Q": [1, -1]})),
     ("convex", model(lambda *_: {"Q": [1, "value"]})),
     ("convex", model(lambda *_: {"Q": [1, "1.5 - price"]})),

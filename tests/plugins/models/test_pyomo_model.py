@@ -322,11 +322,10 @@ def _row(rule):
         (
             _row(lambda m: m.p[1] * m.p[2] <= 1),
             {},
-            r"Constraint bad: p\[1\] \* p\[2\] is nonlinear",
+            r"constraint bad .* is not convex: p\[1\] \* p\[2\] is nonlinear",
         ),
-        (_row(lambda m: pyo.exp(m.p[1]) <= 2), {}, r"Constraint bad: exp\(p\[1\]\) is nonlinear"),
-        (_row(lambda m: m.p[1] ** m.demand <= 2), {}, r"Constraint bad: .* is nonlinear"),
-        (_row(lambda m: m.p[1] <= m.cost[1] ** 2), {}, r"bad.*cost\[1\].*not affine"),
+        (_row(lambda m: pyo.exp(m.p[1]) == 2), {}, r"constraint bad .* exp\(p\[1\]\) is nonlinear"),
+        (_row(lambda m: pyo.floor(m.p[1]) <= 2), {}, r"constraint bad .* no known derivative"),
         (_row(lambda m: (m.p[1], m.p[2], 3)), {}, r"Constraint bad: the variable p\[1\]"),
         (_row(lambda m: pyo.Constraint.Infeasible), {}, "Constraint bad: .* does not hold"),
         (
@@ -362,7 +361,6 @@ def _row(rule):
         ),
         (lambda m: setattr(m.p[1], "domain", pyo.RangeSet(0, 4, 2)), {}, r"Var p\[1\]: its domain"),
         (lambda m: m.total.set_value(m.p[1] * m.p[2]), {}, "Objective total: it must be convex"),
-        (lambda m: m.total.set_value(m.p[1] / m.cost[1]), {}, r"Objective total: .*cost\[1\]"),
         (_with(), {"signals": ["demnd"]}, "did you mean 'demand'"),
         (_with(), {"signals": ["p"]}, "p is a Var"),
         (_with(), {"signals": "demand"}, "signals must be a list"),
@@ -413,7 +411,7 @@ def test_complementarity_is_refused_by_name_in_every_form(steps, place, index):
 def test_complementarity_as_a_product_is_refused_as_nonlinear():
     m = supplied()
     m.either = Complementarity(expr=complements(m.p[1] >= 0, m.p[2] >= 0))
-    with pytest.raises(invopt.InputError, match=r"either\.ccon: .* is nonlinear"):
+    with pytest.raises(invopt.InputError, match=r"either\.ccon .* is nonlinear"):
         compiled(transformed(m, "mpec.simple_nonlinear"))
 
 
