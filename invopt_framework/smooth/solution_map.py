@@ -21,10 +21,10 @@ from invopt_framework.programs.solver import Solver
 from invopt_framework.qp.solution_map import check_used, dual_place
 from invopt_framework.smooth.epigraphs import with_short_sums
 from invopt_framework.smooth.formulas import Formulas
-from invopt_framework.smooth.forward import SmoothForward
 from invopt_framework.smooth.inputs import Inputs
 
 if TYPE_CHECKING:
+    from invopt_framework.smooth.forward import SmoothForward
     from invopt_framework.smooth.program import SmoothProgram
 
 
@@ -69,6 +69,8 @@ class SmoothMap(SolutionMap):
         return {key: value for key, value in vars(self).items() if key != "compiled"}
 
     def open(self, model: Model, data: Observations, solver: Solver) -> SmoothForward:
+        from invopt_framework.smooth.forward import SmoothForward
+
         return SmoothForward(self.compiled, model, data, solver, self.quadratic)
 
     def traits(self, model: Model) -> Traits:

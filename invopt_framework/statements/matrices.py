@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -15,7 +16,9 @@ from invopt_framework.qp.compiling import Entries, NotAffine
 from invopt_framework.qp.entries import vector
 from invopt_framework.qp.solution_map import QpMap
 from invopt_framework.qp.statement import Matrices
-from invopt_framework.statements.formulas import ConvexProblem
+
+if TYPE_CHECKING:
+    from invopt_framework.statements.formulas import ConvexProblem
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -44,6 +47,8 @@ class Problem(Matrices):
         self, objective: Entry = 0.0, rows: Mapping[str, Entry] | None = None
     ) -> ConvexProblem:
         """Return the problem as formulas, with terms added to the objective and to named rows."""
+        from invopt_framework.statements.formulas import ConvexProblem
+
         entries = Entries.of(self)
         given = *entries.cost, *entries.hessian.values(), *entries.matrix.values()
         names = {name for entry in given for name in Expression.of(entry).names()}

@@ -1,5 +1,7 @@
 """Forward model `consumer`: someone spends a budget on goods with diminishing returns."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 

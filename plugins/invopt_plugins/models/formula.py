@@ -1,5 +1,7 @@
 """Forward model `formula`: the objective and the constraints as people write them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -1,5 +1,7 @@
 """Forward model `network-flow`: the cheapest flow that meets the demand of every node."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping
 

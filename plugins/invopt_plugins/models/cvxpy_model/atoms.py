@@ -40,10 +40,10 @@ def rearranged(atom: Any, arguments: list[Array]) -> Array:
 
 
 def _along(function: Callable[[list[Any]], Any], atom: Any, array: Array) -> Array:
-    """Reduce an array over the atom's axes, which are all of them by default."""
+    """Reduce an array over the atom's axes, which are all by default, in CVXPY's order."""
     axis = getattr(atom, "axis", None)
     axes = list(range(array.ndim)) if axis is None else np.atleast_1d(axis).tolist()
-    moved = np.moveaxis(array, axes, range(-len(axes), 0))
+    moved = np.moveaxis(array, axes[::-1], range(-len(axes), 0))
     lines = moved.reshape(-1, int(np.prod([array.shape[axis] for axis in axes])))
     return np.array([function(list(line)) for line in lines], object)
 
@@ -79,8 +79,13 @@ def _norm(atom: Any, x: Array) -> Array:
 
 
 def _geometric_mean(atom: Any, x: Array) -> Array:
-    weights = np.array(atom.p, float) / float(sum(atom.p))
-    return _along(lambda line: functools.reduce(operator.mul, map(pow, line, weights)), atom, x)
+    def mean(line: list[Expression]) -> Expression:
+        given = atom.get_data()[0]
+        weights = np.ones(len(line)) if given is None else np.array(given, float)
+        powers = (a ** (w / weights.sum()) for a, w in zip(line, weights, strict=True) if w)
+        return functools.reduce(operator.mul, powers)
+
+    return _along(mean, atom, x)
 
 
 def _quadratic_over_linear(atom: Any, x: Array, y: Array) -> Array:

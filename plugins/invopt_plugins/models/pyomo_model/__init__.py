@@ -1,5 +1,7 @@
 """Forward model `pyomo`: a ConcreteModel whose mutable Params are the unknowns and signals."""
 
+from __future__ import annotations
+
 import functools
 import re
 from collections.abc import Iterator, Mapping
