@@ -57,7 +57,7 @@ def faults(problems: Problems, x: Floats, sizes: Floats) -> Faults:
     values, gradient, curving, slopes = problems.evaluate(shapes.function, probes)
     counted = (values[:, (program.defined < 0) & ~program.equal] >= 0).all(axis=1)
     counted[:count] = True
-    if program.loose_domains:
+    if program.loose_domains or (program.domains and program.stated < program.n):
         counted &= problems.in_domain(probes)
 
     scales = np.maximum(sizes[rows], np.abs(probes))[:, shapes.variables]

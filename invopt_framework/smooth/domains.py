@@ -2,7 +2,8 @@
 
 Those are the arguments of `log` and `sqrt`, a divisor, and the base of any power but a whole one
 of zero or more. One that is linear in a single variable narrows that variable's bounds, and one
-that is linear in several is a constraint. A step that leaves any other is shortened.
+that is linear in several is a constraint. A step that leaves any other is shortened, unless it
+cannot be negative at all.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from invopt_framework.model.algebra import calls, coefficients, degree, holds
+from invopt_framework.model.algebra import calls, coefficients, degree, holds, interval
 from invopt_framework.model.expressions import Call, Expression
 from invopt_framework.smooth.formulas import Formulas
 
@@ -49,5 +50,7 @@ def domains(formulas: Formulas) -> Iterator[Domain]:
                 seen.add(argument)
                 linear = degree(argument, names) == 1
                 weights = coefficients(argument, names) if linear else {}
+                if not linear and interval(argument, {})[0] >= 0:
+                    continue
                 held = {str(product[0]): weight for product, weight in weights.items() if product}
                 yield Domain(call, argument, title, linear, held)

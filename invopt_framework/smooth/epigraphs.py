@@ -2,11 +2,12 @@
 
 `max(a, b)` becomes a variable t with `t >= a` and `t >= b`. That loses nothing wherever a larger t
 is no better, which is also where the maximum keeps the problem convex. `min` and `abs` are alike.
+A Euclidean norm `sqrt(u^2 + v^2)`, which has a kink at zero, becomes t with `t >= (u^2 + v^2) / t`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 import attrs
 import numpy as np
@@ -77,6 +78,8 @@ class _Kinks(_Lifting):
     def _factor(self, factor: Factor) -> Expression | None:
         if isinstance(factor, str) or not holds(factor, self.names):
             return None
+        if _is_norm(factor, self.names):
+            return self._norm(factor)
         if factor.function not in _KINKS:
             return apply(factor.function, *map(self.rewrite, factor.arguments))
         branches = [self.rewrite(branch) for branch in _branches(factor)]
@@ -85,6 +88,29 @@ class _Kinks(_Lifting):
         shared = constants[0] if all(c == constants[0] for c in constants) else None
         branches = [branch - (shared or 0.0) for branch in branches]
         return self.variable(written(factor), branches, _KINKS[factor.function]) + (shared or 0.0)
+
+    def _norm(self, norm: Call) -> Expression:
+        name, squares = written(norm), self.rewrite(norm.arguments[0])
+        new, zero = symbol(name), Expression({})
+        if name not in self.variables:
+            self.names.add(name)
+            self.variables[name] = Variable(name, zero, None, (squares.sqrt(),), 1.0)
+            self.rows.append(Row(f"{name}.1", zero, new - squares / new, None, self.title, name))
+        return new
+
+
+def _is_norm(call: Call, variables: Set[str]) -> bool:
+    """Say whether a call is the root of a sum of squares of things linear in the variables."""
+    is_root = call.function is np.power and call.arguments[1].constant == 0.5
+    if not (is_root or call.function is np.sqrt):
+        return False
+    for held in coefficients(call.arguments[0], variables):
+        square = held[0] if len(held) == 1 else ""
+        if isinstance(square, str) or square.function is not np.power:
+            return False
+        if square.arguments[1].constant != 2 or degree(square.arguments[0], variables) != 1:
+            return False
+    return True
 
 
 def _branches(kink: Call) -> Iterator[Expression]:

@@ -20,7 +20,7 @@ from invopt_framework.smooth.convexity import Faults, faults
 from invopt_framework.smooth.points import ACCEPTABLE, Point, Units, violations
 from invopt_framework.smooth.problems import Local, Problems
 
-_GROWN, _ENDLESS = 50.0, 1e20
+_GROWN, _ENDLESS = 50.0, 1e7
 """A variable that ends this many times beyond its guessed size may have run away, and surely has."""
 
 _MOVING = 1e-3

@@ -12,7 +12,7 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats, Sparse
 from invopt_framework.model.algebra import coefficients
-from invopt_framework.model.expressions import Expression, Factor, Product
+from invopt_framework.model.expressions import Call, Expression, Factor, Product
 from invopt_framework.smooth.functions import DIFFERENTIABLE
 
 _KEPT_COUNTS = 16
@@ -49,8 +49,22 @@ class Graph:
     def _factor(self, factor: Factor) -> Any:
         if factor not in self.nodes:
             assert not isinstance(factor, str)
-            self.nodes[factor] = _OPERATIONS[factor.function](*map(self, factor.arguments))
+            node = self._soft_maximum(factor.arguments[0]) if factor.function is np.log else None
+            if node is None:
+                node = _OPERATIONS[factor.function](*map(self, factor.arguments))
+            self.nodes[factor] = node
         return self.nodes[factor]
+
+    def _soft_maximum(self, argument: Expression) -> Any:
+        """Return the logarithm of a sum of exponentials without overflow, or None for another."""
+        terms = []
+        for held, weight in coefficients(argument, self.variables).items():
+            raised = [f for f in held if isinstance(f, Call) and f.function is np.exp]
+            if len(raised) < len(held):
+                return None
+            terms.append((self(weight), _total([self(f.arguments[0]) for f in raised])))
+        top = functools.reduce(casadi.fmax, (power for _, power in terms))
+        return top + casadi.log(_total([weight * casadi.exp(power - top) for weight, power in terms]))
 
 
 def _total(parts: list[Any]) -> Any:

@@ -49,6 +49,9 @@ _SHORTENINGS = (0.5,) * 4 + (0.1,) * 24
 _STALLED, _STUCK = 4, 40
 """The steps without progress after which a nearly solved row, or an infeasible one, is left."""
 
+_FAR, _AT_REST = 1e3, 1e-7
+"""A point this many times beyond its guessed size is solved only once its steps are this small."""
+
 _RUNAWAY = 1e25
 """A variable that grows to this many times its guessed size has no optimum."""
 
@@ -75,9 +78,13 @@ class Smoothing(ByRow):
 
 @attrs.frozen(eq=False)
 class _Progress(ByRow):
-    """The last step's `length`, and the least error and violation with the steps since each."""
+    """The last step's `length`, and whether it was `restless`, and the least error and violation so far.
+
+    `since` counts the steps since each of those two fell.
+    """
 
     length: Floats
+    restless: Mask
     least: Floats
     since: Floats
 
@@ -95,7 +102,8 @@ def interior_point(
     count, point = len(problems), start.copy()
     found, solved = start.copy(), np.zeros(count, bool)
     rows, running = np.arange(count), np.ones(count, bool)
-    progress = _Progress(np.ones((count, 1)), np.full((count, 2), np.inf), np.zeros((count, 2)))
+    never = np.full((count, 2), np.inf), np.zeros((count, 2))
+    progress = _Progress(np.ones((count, 1)), np.zeros(count, bool), *never)
     local = problems.local(point.x, point.y)
     for left in range(steps, -1, -1):
         step = _Step(problems, point, local, smoothing)
@@ -157,6 +165,7 @@ class _Step:
         progress.since[:] = np.where(gained | (measures < TOLERANCE), 0, progress.since + 1)
         done = self.error <= tolerance
         done |= (self.error <= ACCEPTABLE) & (progress.since[:, 0] >= _STALLED)
+        done &= ~progress.restless
         hopeless = ~np.isfinite(self.error) | (progress.length[:, 0] == 0)
         hopeless |= progress.since.min(axis=1) >= _STUCK
         return done, hopeless | (np.abs(self.point.x) > _RUNAWAY * self.point.guess).any(axis=1)
@@ -167,6 +176,7 @@ class _Step:
         dx, gaps, multipliers = self._direction(systems, self._target(progress.length))
         running = running & np.isfinite(dx.sum(axis=1) + multipliers.sum(axis=1))
         dx[~running] = gaps[~running] = multipliers[~running] = 0.0
+        progress.restless[:] = self._is_restless(dx)
         share = 1 - np.clip(self.error, _NEAREST, 1 - _TO_BOUNDARY)[:, None]
         primal = _longest(gaps / self.gaps, problems.paired, share)
         dual = _longest(multipliers / point.multipliers, problems.paired, share)
@@ -187,6 +197,14 @@ class _Step:
             x[pending], primal[pending] = point.x[pending], 0.0
         progress.length[:] = np.minimum(primal, dual) * (running & (foreseen >= 0))[:, None]
         return Point(x, point.guess, point.slacks + primal * gaps[:, bounds:], moved), local
+
+    def _is_restless(self, dx: Floats) -> Mask:
+        """Mark the steps that both move and gain. Far along a valley, the residuals miss that."""
+        local, point, units = self.local, self.point, self.units
+        moves = (np.abs(dx) > _AT_REST * units.sizes).any(axis=1)
+        stakes = np.abs(local.gradient) + local.magnitudes.T.times(np.abs(point.y))
+        gains = -np.vecdot(self.reduced, dx) > _AT_REST * np.vecdot(stakes, np.abs(dx))
+        return moves & gains & (np.abs(point.x) > _FAR * point.guess).any(axis=1)
 
     def _target(self, length: Floats) -> Floats:
         """Return the product that each pair is to have."""

@@ -190,7 +190,7 @@ class _Reader:
                     "DCP rules; give the Parameters that multiply it nonneg=True"
                 )
             return MINIMA[kind](node, functools.partial(self._hidden, _name(node)), *arguments)
-        if node.variables() and (kind == "xexp" or (kind == "Power" and _is_one_sided(node))):
+        if node.variables() and not node.args[0].is_nonneg() and (kind == "xexp" or (kind == "Power" and _is_one_sided(node))):
             self._keep_positive(arguments[0])
         return ATOMS[kind](node, *arguments)
 
@@ -235,7 +235,8 @@ def _name(atom: Any) -> str:
 def _is_one_sided(power: Any) -> bool:
     """Say whether a whole power, such as a cube, is one that CVXPY defines only above zero."""
     exponent = None if power.p.parameters() else float(power.p.value)
-    return bool(exponent and exponent > 1 and exponent % 1 == 0 and power.domain)
+    whole = exponent is not None and exponent > 1 and exponent % 1 == 0
+    return whole and len(power.domain) > len(power.args[0].domain)
 
 
 def _flagged(attribute: Any, shape: tuple[int, ...]) -> Any:
