@@ -27,7 +27,7 @@ CONVEX = [
 
 
 def _stated(seed, scaled):
-    """Return a problem, its variable and that variable's units, and the objective's."""
+    """Return a problem, its variable, that variable's units, and a point in its domain."""
     rng = np.random.default_rng(seed)
     n = int(rng.integers(2, 9))
     units, worth = 10 ** (rng.uniform(-4, 4, rng.choice([1, n])) * scaled), 10 ** (rng.uniform(-4, 4) * scaled)
@@ -48,26 +48,27 @@ def _stated(seed, scaled):
         body = convex() if kind == 0 else rng.normal(size=n) @ x
         side, size = body.value + rng.uniform(-0.5, 2) * (kind < 2), 10 ** (rng.uniform(-4, 4) * scaled)
         rows.append(size * body == size * side if kind == 2 else size * body <= size * side)
-    return cp.Problem(cp.Minimize(worth * cost), rows), variable, units
+    return cp.Problem(cp.Minimize(worth * cost), rows), variable, units, inside
 
 
 def compared(seed):
     """Return Clarabel's status, ours, and the relative excess of our objective or of a row."""
-    problem, variable, _ = _stated(seed, scaled=False)
+    problem, variable, _, inside = _stated(seed, scaled=False)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            least = problem.solve(solver="CLARABEL")
+            problem.solve(solver="CLARABEL")
+            least = problem.solution.opt_val
         except cp.SolverError:
             return "failed", "", 0.0
-    scaled, _, units = _stated(seed, scaled=True)
+    scaled, _, units, _ = _stated(seed, scaled=True)
     model = invopt.make_model("cvxpy", problem=scaled, unknowns={"a": (0, 2)})
     found = model.open(*_no_signals(model)).solve(np.ones(1))
     if problem.status != "optimal" or not found.solved[0]:
         return problem.status, found.why(0), 0.0
     # A point on the edge of a domain may be just outside it after a change of units.
-    ours, theirs = found.x[0, : len(units)] / units, variable.value
-    variable.save_value(ours + 1e-7 * (theirs - ours))
+    ours = found.x[0, : len(units)] / units
+    variable.save_value(ours + 1e-11 * (inside - ours))
     with np.errstate(all="ignore"):
         gap = (problem.objective.value - least) / max(abs(least), 1.0)
         broken = [row.violation() / (1 + np.abs(ours).max()) for row in problem.constraints]

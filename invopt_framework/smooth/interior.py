@@ -196,14 +196,13 @@ class _Step:
         else:
             x[pending], primal[pending] = point.x[pending], 0.0
         progress.length[:] = np.minimum(primal, dual) * (running & (foreseen >= 0))[:, None]
-        return Point(x, point.guess, point.slacks + primal * gaps[:, bounds:], moved), local
+        return attrs.evolve(point, x=x, slacks=point.slacks + primal * gaps[:, bounds:], multipliers=moved), local
 
     def _is_restless(self, dx: Floats) -> Mask:
-        """Mark the steps that both move and gain. Far along a valley, the residuals miss that."""
-        local, point, units = self.local, self.point, self.units
+        """Mark the steps that both move and gain. Far along a valley, rounding hides the residuals."""
+        point, units = self.point, self.units
         moves = (np.abs(dx) > _AT_REST * units.sizes).any(axis=1)
-        stakes = np.abs(local.gradient) + local.magnitudes.T.times(np.abs(point.y))
-        gains = -np.vecdot(self.reduced, dx) > _AT_REST * np.vecdot(stakes, np.abs(dx))
+        gains = np.abs(np.vecdot(self.reduced, dx)) > TOLERANCE * units.objective[:, 0]
         return moves & gains & (np.abs(point.x) > _FAR * point.guess).any(axis=1)
 
     def _target(self, length: Floats) -> Floats:

@@ -29,11 +29,12 @@ LEAST_STAKE = 1e-4
 class Point(ByRow):
     """The variables `x`, with a `guess` of their sizes, and the `slacks` of g.
 
-    `multipliers` are those of the bounds in the order of the program's `bounded`, then g's.
+    `worth` is the objective's size at the cold start. `multipliers` are those of the bounds in the order of the program's `bounded`, then g's.
     """
 
     x: Floats
     guess: Floats
+    worth: Floats
     slacks: Floats
     multipliers: Floats
 
@@ -75,8 +76,9 @@ class Units(ByRow):
         room = np.minimum(point.x - problems.lower, problems.upper - point.x).clip(0.0)
         forces = np.abs(local.gradient) + magnitudes.T.times(np.abs(point.y))
         least = np.maximum(amounts, _LEAST_SIZE * point.guess)
-        stakes = (forces + curvatures * np.minimum(room, least)) * least
-        objective = stakes.sum(axis=1, keepdims=True)
+        # Curvature measures an objective whose slopes vanish, but near a singularity it has no end.
+        curved = np.vecdot(curvatures * np.minimum(room, least), least)[:, None]
+        objective = np.vecdot(forces, least)[:, None] + np.minimum(curved, point.worth)
         # With no slope at all, any feasible point is optimal and the objective has no size.
         objective[~local.gradient.any(axis=1)] = 1.0
         bent = np.fmin(curvatures * room, np.sqrt(objective * curvatures))
@@ -84,7 +86,7 @@ class Units(ByRow):
         if (stated := problems.program.stated) < problems.program.n:
             sizes[:, stated:] = np.maximum(amounts, derived_sizes(local, sizes))[:, stated:]
         reach = np.minimum(room, sizes)
-        forces += curvatures * reach + LEAST_STAKE * objective / sizes
+        forces += np.minimum(curvatures * reach, objective / sizes) + LEAST_STAKE * objective / sizes
         rows = magnitudes.times(sizes) + np.abs(local.values)
         rows[rows == 0] = 1.0
         reduced = local.gradient - local.matrix.T.times(point.y)

@@ -99,7 +99,7 @@ class Rows(Forward):
         count, program, last = len(problems), self.program, self._starts.get(rows.start)
         solved = np.zeros(count, bool)
         if last is None:
-            sizes = program.n, program.n, program.m, problems.paired.shape[1]
+            sizes = program.n, program.n, 1, program.m, problems.paired.shape[1]
             point = Point(*(np.ones((count, size)) for size in sizes))
         else:
             point = starts.warm(problems, last.point, last.problems)

@@ -122,4 +122,4 @@ def _moved(problems: Problems, at: Point, local: Local, units: Units, step: Deci
     least = _ON_BOUND * units.objective / np.hstack((units.sizes[:, program.bounded], units.rows))
     multipliers = np.maximum(duals, least) * problems.paired
     multipliers[:, len(program.bounded) :][:, program.equal] = step.y[:, program.equal]
-    return Point(x, at.guess, slacks, multipliers)
+    return Point(x, at.guess, at.worth, slacks, multipliers)

@@ -93,8 +93,10 @@ def recentred(problems: Problems, point: Point) -> Point:
 
 def _centred(problems: Problems, x: Floats, guess: Floats, local: Local) -> Point:
     """Return x with slacks, and with multipliers that give every pair the same product."""
-    point = Point(x, guess, np.ones(local.values.shape), np.zeros(problems.paired.shape))
+    worth = np.full((len(x), 1), np.inf)
+    point = Point(x, guess, worth, np.ones(local.values.shape), np.zeros(problems.paired.shape))
     units = Units.at(problems, point, local)
+    worth[:] = units.objective
     holds = local.values > _MARGIN**2 * units.rows
     point.slacks[:] = np.where(holds, local.values, np.abs(local.values) + _MARGIN * units.rows)
     point.multipliers[:] = problems.paired * units.objective / x.shape[1] / point.gaps(problems)
@@ -110,7 +112,7 @@ def warm(problems: Problems, point: Point, before: Problems) -> Point:
     x = np.where(low, lower + above, np.where(high, upper - below, x))
     multipliers = point.multipliers * problems.paired
     multipliers[:, len(problems.program.bounded) :] = point.y
-    return Point(problems.clipped(x), point.guess.copy(), point.slacks.copy(), multipliers)
+    return attrs.evolve(point.copy(), x=problems.clipped(x), multipliers=multipliers)
 
 
 def guessed_sizes(problems: Problems) -> Floats:

@@ -51,7 +51,8 @@ class Systems:
 
         amounts = np.maximum(np.abs(point.x), units.reach)
         amounts[problems.fixed] = units.sizes[problems.fixed]
-        columns = np.sqrt(amounts / (units.forces + proximal * amounts))
+        forces = units.forces + local.curvatures * units.reach + proximal * amounts
+        columns = np.sqrt(amounts / forces)
         linking = local.linking * columns[:, program.matrix.columns]
         spans = Stack(program.matrix, linking**2).times(~problems.fixed * 1.0)
         spans = np.where(spans > 0, spans, units.rows**2 / units.objective)
