@@ -117,6 +117,7 @@ def _linearised(
 
 def _runaway(problems: Problems, point: Point) -> tuple[str, str]:
     formulas, x = problems.program.formulas, point.x[0]
+    point = attrs.evolve(point, x=problems.evaluate(problems.program.tightened, point.x)[0])
     local = problems.local(point.x, point.y)
     units = Units.at(problems, point, local)
     feasible = violations(local, units)[0] <= ACCEPTABLE

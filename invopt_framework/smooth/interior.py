@@ -216,7 +216,7 @@ class _Step:
         else:
             least = self.smoothing.mu
         count = np.maximum(paired.sum(axis=1, keepdims=True), 1)
-        mean = (self.products - least).clip(0.0).sum(axis=1, keepdims=True) / count
+        mean = np.vecdot(self.products, self.products > 2 * least)[:, None] / count
         share = np.maximum(np.clip(self.error, _NEAREST, _REDUCTION)[:, None], (1 - length) ** 2)
         # A blocked step needs more room, in proportion to what the linear rows still lack.
         worth = np.abs(self.point.y * self.unmet) @ self.program.linear

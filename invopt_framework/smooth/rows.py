@@ -120,7 +120,10 @@ class Rows(Forward):
             point[cold] = starts.cold(problems[cold])
         if len(cold := cold[problems.possible[cold]]):
             part = smoothing and smoothing[cold]
-            start = starts.widened(problems[cold], point[cold], self.systems)
+            start = point[cold]
+            if program.loose_domains:
+                start = starts.into_domains(problems[cold], start, self.systems)
+            start = starts.widened(problems[cold], start, self.systems)
             start = self._led(problems[cold], start, rows.start + cold, cold=True)
             point[cold], solved[cold] = interior_point(
                 problems[cold], start, self.systems, COLD_STEPS, part

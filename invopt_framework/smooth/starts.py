@@ -5,8 +5,9 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from invopt_framework.base.arrays import Floats
+from invopt_framework.base.arrays import Floats, Mask
 from invopt_framework.qp.batches import Stack, each_times
+from invopt_framework.smooth.interior import COLD_STEPS, interior_point
 from invopt_framework.smooth.points import Point, Units, derived_sizes, errors
 from invopt_framework.smooth.problems import Local, Problems
 from invopt_framework.smooth.systems import Systems
@@ -21,6 +22,9 @@ _STEEP = 30.0
 _WIDENINGS, _MOST_GROWTH = 4, 30.0
 _BLOCKED = 3.0
 """A step that would go this many times as far as a bound allows calls for a wider start."""
+
+_ROUGHLY = 1e-6
+"""The error at which a point that need only be feasible will do."""
 
 _DOMAIN_STEPS = 40
 _MARGIN = 0.1
@@ -45,6 +49,33 @@ def cold(problems: Problems) -> Point:
         x[:, problems.program.stated :] = inner[:, problems.program.stated :]
         local = problems.local(x, np.zeros(local.values.shape))
     return _centred(problems, x, guess, local)
+
+
+def into_domains(problems: Problems, point: Point, systems: Systems) -> Point:
+    """Replace each start that is still outside a domain by a point that meets the linear rows."""
+    outside = ~problems.in_domain(point.x)
+    if not outside.any():
+        return point
+    problems, point = problems[outside], point.copy()
+    linear = _LinearRows(**attrs.asdict(problems, recurse=False))
+    start = widened(linear, cold(linear), systems)
+    found = interior_point(linear, start, systems, COLD_STEPS, None, _ROUGHLY)[0]
+    local = problems.local(found.x, np.zeros(found.y.shape))
+    point[outside] = _centred(problems, found.x, found.guess, local)
+    return point
+
+
+class _LinearRows(Problems):
+    """The same bounds and linear rows, with no objective and nothing curved."""
+
+    def local(self, x: Floats, y: Floats) -> Local:
+        whole, linear = super().local(x, y), self.program.linear
+        values = np.where(linear, whole.values, 1.0)
+        linking = np.where(linear[self.program.matrix.rows], whole.linking, 0.0)
+        return Local(self.program, np.zeros(x.shape), values, linking, np.zeros(whole.curving.shape))
+
+    def in_domain(self, x: Floats) -> Mask:
+        return np.ones(len(x), bool)
 
 
 def widened(problems: Problems, point: Point, systems: Systems) -> Point:

@@ -1,8 +1,9 @@
-"""Smooth models: `python -m tests.benchmarks.smooth [forward ces fits people roads peer]`.
+"""Smooth models: `python -m tests.benchmarks.smooth [forward programs ces fits people roads peer]`.
 
 `people` and `roads` need ../shared/data, and `peer` the `peers` extra.
 """
 
+import collections
 import contextlib
 import sys
 import time
@@ -23,6 +24,16 @@ def forward():
     slopes = np.array([families.jacobian_error(seed) for seed in range(300)])
     print(f"objective: worst relative gap {gaps.max():.1e}, {np.sum(~(gaps <= 1e-6))} over 1e-6")
     print(f"Jacobians: worst relative gap {slopes.max():.1e}")
+
+
+def programs():
+    """500 random CVXPY problems with kinks and domains, some without an optimum, against Clarabel."""
+    from tests.smooth_programs import compared
+
+    results = [compared(seed) for seed in range(1000, 1500)]
+    counts = collections.Counter((theirs, ours, gap <= 1e-6) for theirs, ours, gap in results)
+    for (theirs, ours, close), count in counts.most_common():
+        print(f"{count}: {theirs} for Clarabel, {ours} here{'' if close else ', and over 1e-6 apart'}")
 
 
 def ces():
@@ -149,7 +160,7 @@ def peer():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (forward, ces, fits, people, roads, peer)}
+    parts = {part.__name__: part for part in (forward, programs, ces, fits, people, roads, peer)}
     for name in sys.argv[1:] or parts:
         print(f"{name}: {parts[name].__doc__}")
         parts[name]()
