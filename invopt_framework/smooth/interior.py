@@ -203,7 +203,10 @@ class _Step:
         point, units = self.point, self.units
         moves = (np.abs(dx) > _AT_REST * units.sizes).any(axis=1)
         gains = np.abs(np.vecdot(self.reduced, dx)) > TOLERANCE * units.objective[:, 0]
-        return moves & gains & (np.abs(point.x) > _FAR * point.guess).any(axis=1)
+        # Multipliers that dwarf the objective balance each other at any point.
+        own = np.vecdot(np.abs(self.local.gradient), units.sizes) + point.worth[:, 0]
+        swamped = _AT_REST * units.objective[:, 0] > own
+        return ((moves & gains) | swamped) & (np.abs(point.x) > _FAR * point.guess).any(axis=1)
 
     def _target(self, length: Floats) -> Floats:
         """Return the product that each pair is to have."""
