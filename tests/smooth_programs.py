@@ -30,10 +30,16 @@ def _stated(seed, scaled):
     """Return a problem, its variable, that variable's units, and a point in its domain."""
     rng = np.random.default_rng(seed)
     n = int(rng.integers(2, 9))
-    units, worth = 10 ** (rng.uniform(-4, 4, rng.choice([1, n])) * scaled), 10 ** (rng.uniform(-4, 4) * scaled)
+    units, worth = (
+        10 ** (rng.uniform(-4, 4, rng.choice([1, n])) * scaled),
+        10 ** (rng.uniform(-4, 4) * scaled),
+    )
     units, inside = units * np.ones(n), rng.uniform(0, 2, n)
     bounds = [rng.choice([0, -np.inf, -3], n) * units, rng.choice([np.inf, 3, 1e3], n) * units]
-    variable, gain = cp.Variable(n, name="x", bounds=bounds), cp.Parameter(name="a", nonneg=True, value=1)
+    variable, gain = (
+        cp.Variable(n, name="x", bounds=bounds),
+        cp.Parameter(name="a", nonneg=True, value=1),
+    )
     x = cp.multiply(1 / units, variable)
 
     def convex():
@@ -46,7 +52,10 @@ def _stated(seed, scaled):
     variable.value, rows = inside * units, []
     for kind in rng.integers(3, size=rng.integers(5)):
         body = convex() if kind == 0 else rng.normal(size=n) @ x
-        side, size = body.value + rng.uniform(-0.5, 2) * (kind < 2), 10 ** (rng.uniform(-4, 4) * scaled)
+        side, size = (
+            body.value + rng.uniform(-0.5, 2) * (kind < 2),
+            10 ** (rng.uniform(-4, 4) * scaled),
+        )
         rows.append(size * body == size * side if kind == 2 else size * body <= size * side)
     return cp.Problem(cp.Minimize(worth * cost), rows), variable, units, inside
 

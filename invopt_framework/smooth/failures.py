@@ -136,7 +136,9 @@ def drifting(problems: Problems, point: Point, local: Local, units: Units) -> Ma
     endless = np.isinf(np.where(point.x > 0, problems.upper, problems.lower))
     outwards = (local.gradient * point.x < 0) & (units.reduced / local.gradient > 0.5)
     step = np.abs(units.reduced) / local.curvatures
-    return endless & outwards & (step > _MOVING * np.abs(point.x)) & (units.sizes == np.abs(point.x))
+    return (
+        endless & outwards & (step > _MOVING * np.abs(point.x)) & (units.sizes == np.abs(point.x))
+    )
 
 
 def _is_ray(problems: Problems, point: Point, far: Indices) -> bool:

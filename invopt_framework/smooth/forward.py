@@ -140,5 +140,3 @@ class SmoothForward(Rows):
         problems, point = done.problems[one], done.point[one]
         with np.errstate(all="ignore"):
             return failures.cause(problems, point, decisions.why(row), self.solver)
-
-

@@ -64,7 +64,9 @@ class Graph:
                 return None
             terms.append((self(weight), _total([self(f.arguments[0]) for f in raised])))
         top = functools.reduce(casadi.fmax, (power for _, power in terms))
-        return top + casadi.log(_total([weight * casadi.exp(power - top) for weight, power in terms]))
+        return top + casadi.log(
+            _total([weight * casadi.exp(power - top) for weight, power in terms])
+        )
 
 
 def _total(parts: list[Any]) -> Any:

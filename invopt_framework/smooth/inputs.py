@@ -45,7 +45,9 @@ class Inputs:
         signals = tuple(name for name in dict.fromkeys(names) if name not in known)
         every = list(calls(*(part for _, part in formulas.parts())))
         poles = dict(_poles(formulas, every, unknowns))
-        raising = (c for c in every if c.function in (np.power, np.exp) and holds(c, formulas.names))
+        raising = (
+            c for c in every if c.function in (np.power, np.exp) and holds(c, formulas.names)
+        )
         exponents = frozenset(name for call in raising for name in call.arguments[-1].names())
         moving, derived = known | set(poles.values()), dict[Call, str]()
         for title, part in formulas.parts():

@@ -196,7 +196,9 @@ class _Step:
         else:
             x[pending], primal[pending] = point.x[pending], 0.0
         progress.length[:] = np.minimum(primal, dual) * (running & (foreseen >= 0))[:, None]
-        return attrs.evolve(point, x=x, slacks=point.slacks + primal * gaps[:, bounds:], multipliers=moved), local
+        return attrs.evolve(
+            point, x=x, slacks=point.slacks + primal * gaps[:, bounds:], multipliers=moved
+        ), local
 
     def _is_restless(self, dx: Floats) -> Mask:
         """Mark the steps that both move and gain. Far along a valley, rounding hides the residuals."""
@@ -214,7 +216,9 @@ class _Step:
         if self.smoothing is None:
             # A pair that is well within the tolerance stays there while the others catch up.
             sizes = np.hstack((units.sizes[:, bounded], units.rows))
-            forces = np.hstack((units.forces[:, bounded], LEAST_STAKE * units.objective / units.rows))
+            forces = np.hstack(
+                (units.forces[:, bounded], LEAST_STAKE * units.objective / units.rows)
+            )
             least = _SETTLED * np.maximum(self.gaps * forces, self.point.multipliers * sizes)
         else:
             least = self.smoothing.mu

@@ -51,7 +51,10 @@ class _Reference:
 
     def steepness(self, theta: Floats) -> Floats:
         """Return the logarithm of the objective's size at the points, with the exponents of θ."""
-        program, (features, measured) = self.problems.program, np.hsplit(self.problems.inputs, [-len(theta)])
+        program, (features, measured) = (
+            self.problems.program,
+            np.hsplit(self.problems.inputs, [-len(theta)]),
+        )
         problems = Problems.of(program, features, np.where(program.exponents, theta, measured[0]))
         y = self.point.y * (program.defined >= 0)
         local = problems.local(self.point.x, y)
@@ -69,7 +72,9 @@ class _Reference:
         change = here - self.steepness(self.problems.inputs[0, -len(theta) :])
         for j in np.flatnonzero(program.exponents):
             step = _STEP * (abs(theta[j]) or 1.0)
-            growth[:, j] = (self.steepness(theta + step * (np.arange(len(theta)) == j)) - here) / step
+            growth[:, j] = (
+                self.steepness(theta + step * (np.arange(len(theta)) == j)) - here
+            ) / step
         known = np.isfinite(change + growth.sum(axis=1))[:, None]
         factor = np.where(known, np.exp(change[:, None]), 1.0)
         return self.units.objective * factor, np.where(known, growth, 0.0)

@@ -86,7 +86,9 @@ class Units(ByRow):
         if (stated := problems.program.stated) < problems.program.n:
             sizes[:, stated:] = np.maximum(amounts, derived_sizes(local, sizes))[:, stated:]
         reach = np.minimum(room, sizes)
-        forces += np.minimum(curvatures * reach, objective / sizes) + LEAST_STAKE * objective / sizes
+        forces += (
+            np.minimum(curvatures * reach, objective / sizes) + LEAST_STAKE * objective / sizes
+        )
         rows = magnitudes.times(sizes) + np.abs(local.values)
         rows[rows == 0] = 1.0
         reduced = local.gradient - local.matrix.T.times(point.y)

@@ -142,5 +142,3 @@ class Rows(Forward):
         duals = (program.duals @ done.point.y.T).T * factor
         found.y[:] = np.nan_to_num(duals, posinf=0.0, neginf=0.0)
         return factor[:, 0], positive[:, 0]
-
-

@@ -72,7 +72,9 @@ class _LinearRows(Problems):
         whole, linear = super().local(x, y), self.program.linear
         values = np.where(linear, whole.values, 1.0)
         linking = np.where(linear[self.program.matrix.rows], whole.linking, 0.0)
-        return Local(self.program, np.zeros(x.shape), values, linking, np.zeros(whole.curving.shape))
+        return Local(
+            self.program, np.zeros(x.shape), values, linking, np.zeros(whole.curving.shape)
+        )
 
     def in_domain(self, x: Floats) -> Mask:
         return np.ones(len(x), bool)
@@ -90,13 +92,18 @@ def widened(problems: Problems, point: Point, systems: Systems) -> Point:
         flat = attrs.evolve(local, curving=np.zeros(local.curving.shape))
         systems.factor(problems, point, flat, Units.at(problems, point, flat))
         unmet = (local.values - point.slacks * ~program.equal) * program.linear
-        dx = systems.solve(np.hstack((np.zeros(point.x.shape), -unmet))[:, :, None])[:, : program.n, 0]
+        dx = systems.solve(np.hstack((np.zeros(point.x.shape), -unmet))[:, :, None])[
+            :, : program.n, 0
+        ]
         above, below = point.x - problems.lower, problems.upper - point.x
         excess = np.where(problems.fixed, 0.0, np.maximum(-dx / above, dx / below)).max(axis=1)
         if not (blocked := excess > _BLOCKED).any():
             break
         room = np.minimum(above, below)
-        move = np.fmin(np.minimum(np.abs(dx) + excess[:, None] * room, _MOST_GROWTH * room), np.abs(above - below) / 2)
+        move = np.fmin(
+            np.minimum(np.abs(dx) + excess[:, None] * room, _MOST_GROWTH * room),
+            np.abs(above - below) / 2,
+        )
         x = point.x + np.where(room < np.inf, np.where(above < below, move, -move), 0.0)
         local = problems.local(x, np.zeros(point.y.shape))
         blocked &= local.finite & problems.in_domain(x)
@@ -117,7 +124,9 @@ def recentred(problems: Problems, point: Point) -> Point:
     more = np.where(problems.paired, more, 0.0)
     step = each_times(program.signed, more[:, :bounds])
     width = _MARGIN * (problems.upper - problems.lower)
-    moved = attrs.evolve(point, x=point.x + step.clip(-width, width), slacks=point.slacks + more[:, bounds:])
+    moved = attrs.evolve(
+        point, x=point.x + step.clip(-width, width), slacks=point.slacks + more[:, bounds:]
+    )
     least = np.where(problems.paired, mu / moved.gaps(problems), -np.inf)
     return attrs.evolve(moved, multipliers=np.maximum(point.multipliers, least))
 

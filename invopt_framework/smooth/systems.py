@@ -101,5 +101,7 @@ class Systems:
         given = np.hstack((batch.hessian.times(x) + batch.matrix.T.times(v), batch.matrix.times(x)))
         # Stiff lines are left out of the comparison, since they would dominate it.
         weights = 1 / (1 + self._diagonal)
-        errors, sizes = (np.abs(part * weights).max(axis=1) for part in (given + shifted - wanted, wanted))
+        errors, sizes = (
+            np.abs(part * weights).max(axis=1) for part in (given + shifted - wanted, wanted)
+        )
         return bool(((errors <= _ACCURACY * sizes) | self._broken | ~np.isfinite(sizes)).all())

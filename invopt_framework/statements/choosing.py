@@ -25,8 +25,8 @@ from invopt_framework.model.maps import SolutionMap
 from invopt_framework.model.unknowns import Unknown, with_members
 from invopt_framework.programs.convexity import curvature
 from invopt_framework.qp.compiling import NotAffine
-from invopt_framework.qp.statement import Matrices
 from invopt_framework.qp.solution_map import QpMap
+from invopt_framework.qp.statement import Matrices
 from invopt_framework.smooth.epigraphs import without_kinks
 from invopt_framework.smooth.formulas import Formulas, Row
 from invopt_framework.smooth.solution_map import SmoothMap

@@ -33,7 +33,9 @@ def programs():
     results = [compared(seed) for seed in range(1000, 1500)]
     counts = collections.Counter((theirs, ours, gap <= 1e-6) for theirs, ours, gap in results)
     for (theirs, ours, close), count in counts.most_common():
-        print(f"{count}: {theirs} for Clarabel, {ours} here{'' if close else ', and over 1e-6 apart'}")
+        print(
+            f"{count}: {theirs} for Clarabel, {ours} here{'' if close else ', and over 1e-6 apart'}"
+        )
 
 
 def ces():

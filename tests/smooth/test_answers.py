@@ -39,7 +39,9 @@ def test_random_problems_match_ipopt_and_differences(seed):
     assert families.jacobian_error(seed) < 1e-4
 
 
-CES = formula({"w": 0, "rho": 0}, maximize="(w * x^rho + (1 - w) * y^rho) / rho", constraints=BUDGET)
+CES = formula(
+    {"w": 0, "rho": 0}, maximize="(w * x^rho + (1 - w) * y^rho) / rho", constraints=BUDGET
+)
 
 
 @settings(max_examples=40)
@@ -87,7 +89,9 @@ def test_a_true_pole_is_not_averaged_away():
 @pytest.mark.parametrize("r", [0.05, 0.5, 1 - 1e-6, 1.0, 1.001, 5.0])
 def test_disappointment_aversion_has_its_closed_form(r):
     one, other = np.array([[50.0, 60, 90, 20], [50.0, 45, 15, 100]])
-    found = invopt.predict(cases.disappointment_averse(), {"max1": one, "max2": other}, {"a": 2, "r": r})
+    found = invopt.predict(
+        cases.disappointment_averse(), {"max1": one, "max2": other}, {"a": 2, "r": r}
+    )
     logs = np.log(one / other)
     ratio = np.exp(np.sign(logs) * (np.abs(logs) - np.log(2)).clip(0) / r)
     assert found["x1"] == pytest.approx(ratio / (ratio / one + 1 / other), abs=1e-7)
@@ -102,7 +106,11 @@ def test_disappointment_aversion_has_its_closed_form(r):
         ({"maximize": "a * sqrt(x) + sqrt(y) - x - y", "upper": [0, 5]}, 2.0, [0, 0.25]),
         ({"minimize": "x^1.5 + a * x + y^2.5 - 2.5 * y"}, 1.0, [0, 1]),
         ({"minimize": "x^4 + a * y^4", "lower": -1}, 1.0, [0, 0]),
-        ({"minimize": "x * log(x) + (1 - x) * log(1 - x) + a * x + y"}, -20.0, [1 - 2.0611536e-9, 0]),
+        (
+            {"minimize": "x * log(x) + (1 - x) * log(1 - x) + a * x + y"},
+            -20.0,
+            [1 - 2.0611536e-9, 0],
+        ),
         ({"minimize": "x - a * log(x - 5) + y / (3 - y) - 3 * y"}, 2.0, [7, 2]),
         ({"maximize": "a * log(x) + log(y) + log(1e-3 - x - y)"}, 2.0, [5e-4, 2.5e-4]),
         ({"maximize": "x + y + a * log(0.5 - x^2 - y^2)", "lower": -9}, 0.75, [0.25, 0.25]),
@@ -111,7 +119,11 @@ def test_disappointment_aversion_has_its_closed_form(r):
         ({"maximize": "log(min(x, a * y)) - x - y"}, 2.0, [2 / 3, 1 / 3]),
         ({"minimize": "max(x - 1, 0)^3 - a * x + exp(abs(y - 2))"}, 3.0, [2, 2]),
         ({"maximize": "a * x + 4 * y", "constraints": {"c": "x^2 + y^2 <= 25e8"}}, 3.0, [3e4, 4e4]),
-        ({"minimize": "1e4 * (x + y) + a * x^2 + y^3 / 24", "constraints": {"c": "x + y == 3"}}, 0.25, [1, 2]),
+        (
+            {"minimize": "1e4 * (x + y) + a * x^2 + y^3 / 24", "constraints": {"c": "x + y == 3"}},
+            0.25,
+            [1, 2],
+        ),
     ],
 )
 def test_corners_and_domains(keys, theta, expected):

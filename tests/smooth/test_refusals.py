@@ -64,7 +64,11 @@ def test_a_mistake_in_the_model_is_named(keys, words):
             'row 2 is not convex (constraint need "x^s + y^s >= 1" is not convex',
         ),
         (
-            {"minimize": "a * x - y", "upper": 3, "constraints": {"c": "(1 - s) * abs(y - 1) <= 2"}},
+            {
+                "minimize": "a * x - y",
+                "upper": 3,
+                "constraints": {"c": "(1 - s) * abs(y - 1) <= 2"},
+            },
             'row 2 is not convex (abs(y - 1) keeps constraint c "(1 - s) * abs(y - 1) <= 2" from',
         ),
         (
@@ -114,7 +118,9 @@ def test_a_row_without_an_optimum_is_explained(keys, words):
 @pytest.mark.parametrize("rest", ["a * x", "a * exp(x)"])
 def test_a_signal_outside_a_domain_is_named_with_its_parentheses(rest):
     stated = model(minimize=f"{rest} + y / (s - 2)^0.5")
-    with pytest.raises(invopt.InputError, match=re.escape("row 2: 1 / ((s - 2)^0.5) is not finite")):
+    with pytest.raises(
+        invopt.InputError, match=re.escape("row 2: 1 / ((s - 2)^0.5) is not finite")
+    ):
         invopt.predict(stated, {"s": [3, 2]}, {"a": 1})
 
 

@@ -106,7 +106,9 @@ def test_commodities_share_congested_edges(power):
         "slow": {"source": "b", "target": "c", "cost": 16},
     }
     commodities = {"far": {"a": "-d", "c": "d"}, "near": {"b": -5, "c": 5}}
-    model = invopt.make_model("network-flow", edges=edges, commodities=commodities, unknowns={"k": (1, 9)})
+    model = invopt.make_model(
+        "network-flow", edges=edges, commodities=commodities, unknowns={"k": (1, 9)}
+    )
     assert model.observed.columns == tuple(edges)
     assert ("matrices" in model.map.capabilities) == (power == 1)
     table, fast = invopt.predict(model, {"d": [20]}, {"k": 2}), 2 * 8 ** (1 / power)
@@ -116,7 +118,9 @@ def test_commodities_share_congested_edges(power):
 def test_a_formula_that_is_a_qp_is_that_qp():
     shared = {"variables": ["x", "y"], "lower": 0, "unknowns": {"r": (0, 5)}}
     relation = {"cap": "x <= limit - 2 * y"}
-    stated = invopt.make_model("formula", minimize="(x - r)^2 + x * y + y^2", constraints=relation, **shared)
+    stated = invopt.make_model(
+        "formula", minimize="(x - r)^2 + x * y + y^2", constraints=relation, **shared
+    )
     rows = {"constraints": ["cap"], "A": [[1, 2]], "relations": "<=", "b": ["limit"]}
     matrices = invopt.make_model("qp", Q=[[2, 1], [1, 2]], c=["-2 * r", 0], **rows, **shared)
     assert model_fingerprint(stated) == model_fingerprint(matrices)
@@ -125,7 +129,9 @@ def test_a_formula_that_is_a_qp_is_that_qp():
 @pytest.mark.parametrize("integer", [[], ["x"]])
 def test_kinks_compile_to_a_linear_program(integer):
     cost = "2 * abs(x - s) + a * max(x - 1, 0) + 0.5 * (x - 1)"
-    model = invopt.make_model("formula", variables=["x"], minimize=cost, integer=integer, unknowns={"a": (0, 5)})
+    model = invopt.make_model(
+        "formula", variables=["x"], minimize=cost, integer=integer, unknowns={"a": (0, 5)}
+    )
     assert model.map.solves == ({"integer"} if integer else set())
     assert model.observed.columns == ("x",)
     found = [invopt.predict(model, {"s": [4]}, {"a": a})["x"][0] for a in (1, 2)]
@@ -155,9 +161,13 @@ def test_entries_may_be_nonlinear_in_the_unknowns(integer):
 
 def test_an_lp_with_nonlinear_costs_is_fitted():
     keys = {"variables": ["x", "y"], "A": [[1, 1]], "b": ["need^k"], "lower": 0}
-    model = invopt.make_model("lp", c=["exp(a)", "price"], unknowns={"a": (-3, 3), "k": (0, 2)}, **keys)
+    model = invopt.make_model(
+        "lp", c=["exp(a)", "price"], unknowns={"a": (-3, 3), "k": (0, 2)}, **keys
+    )
     rng = np.random.default_rng(0)
-    table = invopt.predict(model, {"price": rng.uniform(1, 4, 20), "need": rng.uniform(1, 4, 20)}, {"a": 1, "k": 0.7})
+    table = invopt.predict(
+        model, {"price": rng.uniform(1, 4, 20), "need": rng.uniform(1, 4, 20)}, {"a": 1, "k": 0.7}
+    )
     estimate = invopt.fit(model, table)
     assert estimate.mean_loss < 1e-12
     assert estimate.theta == pytest.approx({"a": 1, "k": 0.7}, abs=0.15)
@@ -175,7 +185,9 @@ ATOMS = {
     "norms": lambda x: cp.norm(x - 3) + cp.pnorm(x + 1, 3) + cp.quad_over_lin(x[:2], x[2]),
     "means": lambda x: -cp.geo_mean(x, [1, 0, 2]) - cp.harmonic_mean(x),
     "exponentials": lambda x: cp.log_sum_exp(MIX @ x) + cp.sum(cp.logistic(x) + cp.exp(-x)),
-    "entropies": lambda x: cp.sum(cp.kl_div(x, 2) - cp.entr(x) - cp.log1p(x)) + cp.rel_entr(x[0], x[1]),
+    "entropies": lambda x: (
+        cp.sum(cp.kl_div(x, 2) - cp.entr(x) - cp.log1p(x)) + cp.rel_entr(x[0], x[1])
+    ),
 }
 
 
@@ -238,6 +250,8 @@ def test_pyomo_rows_may_be_curved_and_have_duals():
     m.gain = pyo.Objective(expr=m.a**2 * m.x + 3 * m.y * m.z - abs(m.y - 9), sense=pyo.maximize)
     m.disc = pyo.Constraint(expr=m.cap >= m.x**2 + m.y**2)
     observed = {"x": "x", "y": "y", "price": "dual(disc)"}
-    model = invopt.make_model("pyomo", model=m, signals=["cap"], unknowns={"a": (0, 5)}, observed=observed)
+    model = invopt.make_model(
+        "pyomo", model=m, signals=["cap"], unknowns={"a": (0, 5)}, observed=observed
+    )
     table = invopt.predict(model, {"cap": [25]}, {"a": 3**0.5})
     assert [table[name][0] for name in observed] == pytest.approx([3, 4, 0.5])

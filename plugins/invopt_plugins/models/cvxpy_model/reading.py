@@ -190,7 +190,11 @@ class _Reader:
                     "DCP rules; give the Parameters that multiply it nonneg=True"
                 )
             return MINIMA[kind](node, functools.partial(self._hidden, _name(node)), *arguments)
-        if node.variables() and not node.args[0].is_nonneg() and (kind == "xexp" or (kind == "Power" and _is_one_sided(node))):
+        if (
+            node.variables()
+            and not node.args[0].is_nonneg()
+            and (kind == "xexp" or (kind == "Power" and _is_one_sided(node)))
+        ):
             self._keep_positive(arguments[0])
         return ATOMS[kind](node, *arguments)
 
