@@ -13,6 +13,7 @@ from invopt_framework.files.atomic import refuse_state, write_text
 from invopt_framework.files.fingerprints import model_fingerprint
 from invopt_framework.files.json_text import finite, json_text
 from invopt_framework.inference.fitted import Fitted
+from invopt_framework.inference.quantities import Quantity
 from invopt_framework.planning.context import Context
 
 if TYPE_CHECKING:
@@ -42,8 +43,13 @@ class Estimate(Fitted):
         result = {"format": FORMAT, "model": self.fingerprint} | {
             key: getattr(self, key) for key in keys
         }
+        result["noise"] = self.noise.to_dict()
         if identification:
             result["identification"] = {k: v.to_dict() for k, v in self.identification.items()}
+        if formulas := self.model.quantities:
+            values = {name: Quantity.of(float(f(self.vector))) for name, f in formulas.items()}
+            found = self.quantities if identification else values
+            result["quantities"] = {name: attrs.asdict(one) for name, one in found.items()}
         if self.validation is not None:
             result["validation"] = self.validation.to_dict()
         result["worst_rows"] = [attrs.asdict(row) for row in self.worst_rows]

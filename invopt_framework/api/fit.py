@@ -16,9 +16,10 @@ from invopt_framework.api.trace_file import TraceFile
 from invopt_framework.base.budget import OutOfTime
 from invopt_framework.base.errors import InputError, SolveError, listed
 from invopt_framework.files.tables import read_observations
+from invopt_framework.inference.assessment import assess
 from invopt_framework.inference.trace import Trace
 from invopt_framework.inference.validation import informative, split, weighted
-from invopt_framework.model.forward import distances
+from invopt_framework.model.forward import squared_distances
 from invopt_framework.model.model import Model
 from invopt_framework.model.observations import Observations
 from invopt_framework.planning.context import Context
@@ -27,6 +28,8 @@ from invopt_framework.planning.registry import Plugins
 
 Counter: TypeAlias = Callable[[int, int], None] | None
 """Is called with the amount of work done, and its total."""
+
+_UNSOLVED = "At this estimate, "
 
 
 def fit(
@@ -39,6 +42,7 @@ def fit(
     backend: Any = "auto",
     warm_start: Any = None,
     holdout: float | None = None,
+    identification: bool = False,
     state: str | os.PathLike[str] | None = None,
     append: bool = False,
     effort: float = 1.0,
@@ -58,6 +62,9 @@ def fit(
     processes, or a Dask `scheduler`, share the work on a large table. `progress` is called with
     the work done, and its total.
 
+    Intervals are computed when first used. With `identification` they are computed at once, as
+    `invopt fit` does, and the default learner adopts any better fit that they turn up.
+
     `effort` multiplies the search's budget. After `max_time` seconds, or Ctrl-C, the fit gives its
     best estimate so far, with the status `time-limit` or `interrupted`. With a `state`, Ctrl-C
     saves that and is raised.
@@ -65,9 +72,9 @@ def fit(
     wanted = {"learner": learner, "loss": loss, "reformulation": reformulation, "backend": backend}
     settings = Settings(wanted, options, plugins, warm_start, holdout, jobs, scheduler)
     settings = attrs.evolve(settings, effort=effort, max_time=max_time, keeps_best=True)
-    return fit_table(
-        model, read_observations(checked(model), data), settings, progress, state, append
-    )
+    table = read_observations(checked(model), data)
+    estimate = fit_table(model, table, settings, progress, state, append)
+    return assessed(estimate) if identification else estimate
 
 
 def fit_table(
@@ -127,7 +134,20 @@ def concluded(run: Journal, rows: Observations, whole: bool = True) -> Estimate:
     if whole:
         return attrs.evolve(estimate, notes=notes)
     note = f"The mean loss is over the last {len(rows)} rows read; the earlier ones are not kept."
-    return attrs.evolve(estimate, notes=(*notes, note), data=None, losses=None)
+    return attrs.evolve(estimate, notes=(*notes, note), data=None, losses=None, predicted=None)
+
+
+def assessed(estimate: Estimate) -> Estimate:
+    """Return an estimate with its intervals, moved to any better fit that they turn up."""
+    adopts = "learner" not in estimate.context.plan.task.explicit
+    assessment = assess(estimate, adopts)
+    if adopts and assessment.improved and estimate.data is not None:
+        notes = [note for note in estimate.notes if not note.startswith(_UNSOLVED)]
+        notes.append("Assessing the intervals found a better fit, which is this estimate.")
+        theta = estimate.model.unknowns.named(assessment.best + 0.0)
+        estimate = scored(attrs.evolve(estimate, theta=theta, notes=tuple(notes)), estimate.data)
+    vars(estimate)["assessment"] = assessment
+    return estimate
 
 
 def scored(estimate: Estimate, rows: Observations) -> Estimate:
@@ -140,15 +160,17 @@ def scored(estimate: Estimate, rows: Observations) -> Estimate:
             "no estimate: at the best values found, no row's forward problem has an optimum: "
             f"{forward.explain(decisions)}"
         )
-    losses, unsolved = distances(forward, decisions), forward.explain(decisions)
+    nearest, unsolved = forward.nearest(decisions), forward.explain(decisions)
+    losses = squared_distances(nearest, rows.values, decisions)
     return attrs.evolve(
         estimate,
         mean_loss=float(np.nanmean(losses)),
         unsolved_rows=int((~decisions.solved).sum()),
-        notes=estimate.notes + ((f"At this estimate, {unsolved}.",) if unsolved else ()),
+        notes=estimate.notes + ((f"{_UNSOLVED}{unsolved}.",) if unsolved else ()),
         plan=context.names,
         data=rows,
         losses=losses,
+        predicted=np.where(decisions.solved[:, None], nearest, np.nan) if unsolved else nearest,
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from invopt_framework.api.estimate import FORMAT, Estimate
-from invopt_framework.api.fit import Counter, fit_table
+from invopt_framework.api.fit import Counter, assessed, fit_table
 from invopt_framework.api.options import Settings, checked
 from invopt_framework.api.parallel import job_count, spread
 from invopt_framework.base.errors import InvoptError, SolveError
@@ -161,6 +161,7 @@ def _fit_one(
 ) -> Estimate | InvoptError:
     try:
         estimate = fit_table(model, rows, settings)
+        estimate = assessed(estimate) if identification else estimate
         # This fills in the estimate's lazy parts here, where the work is shared.
         estimate.to_dict(identification=identification)
     except InvoptError as error:

@@ -33,7 +33,20 @@ class Prediction:
     def of(cls, model: Model, signals: Any, theta: Any, solver: Solver) -> Prediction:
         """Solve every row at `theta`, which is as for `predict`."""
         thetas, table = Thetas.of(model, theta), SignalTable.read(model, signals)
-        assigned, notes = thetas.assign(table)
+        members, notes = thetas.assign(table)
+        assigned = [(thetas.vectors[label], places) for label, places in members.items()]
+        return cls.at(model, table, assigned, solver, notes)
+
+    @classmethod
+    def at(
+        cls,
+        model: Model,
+        table: SignalTable,
+        assigned: list[tuple[Floats, Indices]],
+        solver: Solver,
+        notes: tuple[str, ...],
+    ) -> Prediction:
+        """Solve the rows at some places for each vector of unknowns."""
         rows = table.rows
         names = (*model.variables, *model.observed.columns)
         columns = {name: np.full(len(rows), np.nan) for name in names}

@@ -181,6 +181,8 @@ class Stream:
         scored = (
             progress.rows - progress.weightless - len(progress.waiting) - progress.missing_losses
         )
+        recall = getattr(self._learner, "remembered", lambda *_: None)
+        remembered = recall(context, progress.state)
         return Estimate(
             theta=self.theta,
             status=self._status,
@@ -193,6 +195,8 @@ class Stream:
             missing_losses=progress.missing_losses,
             running_loss=progress.loss_sum / scored if scored else None,
             context=context,
+            law=remembered and remembered.law,
+            remembered=remembered,
         )
 
 

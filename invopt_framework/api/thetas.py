@@ -32,11 +32,15 @@ _OTHER_MODEL = (
 
 @attrs.frozen(eq=False)
 class Thetas:
-    """A vector of unknowns for each label in the column `by`, or one for all rows under ""."""
+    """A vector of unknowns for each label in the column `by`, or one for all rows under "".
+
+    `sources` holds the estimates that the vectors came from, if any.
+    """
 
     vectors: dict[str, Floats]
     by: str | None = None
     notes: tuple[str, ...] = ()
+    sources: Mapping[str, Any] = attrs.field(factory=dict)
 
     @classmethod
     def of(cls, model: Model, given: Any) -> Thetas:
@@ -58,16 +62,16 @@ class Thetas:
         others = (e for e in estimates.values() if getattr(e, "model", None) is not model)
         fitted_to = {getattr(estimate, "fingerprint", None) for estimate in others} - {None}
         differs = fitted_to and fitted_to != {model_fingerprint(model)}
-        return cls(vectors, by, (_OTHER_MODEL,) if differs else ())
+        return cls(vectors, by, (_OTHER_MODEL,) if differs else (), estimates)
 
-    def assign(self, table: SignalTable) -> tuple[list[tuple[Floats, Indices]], tuple[str, ...]]:
-        """Return each vector with the places of its rows, and what to warn of."""
+    def assign(self, table: SignalTable) -> tuple[dict[str, Indices], tuple[str, ...]]:
+        """Return the places of each label's rows, and what to warn of."""
         if self.by is None:
-            return [(self.vectors[""], np.arange(len(table.rows)))], self.notes
+            return {"": np.arange(len(table.rows))}, self.notes
         members = collections.defaultdict(list)
         for place, label in enumerate(self._labels(table, self.by)):
             members[label].append(place)
-        assigned = [(self.vectors[k], np.array(v)) for k, v in members.items() if k in self.vectors]
+        assigned = {k: np.array(v) for k, v in members.items() if k in self.vectors}
         absent = [label for label in members if label not in self.vectors]
         if not absent:
             return assigned, self.notes

@@ -10,7 +10,7 @@ import attrs
 import click
 from click.core import ParameterSource
 
-from invopt_framework.api.fit import fit_table
+from invopt_framework.api.fit import assessed, fit_table
 from invopt_framework.api.options import Settings
 from invopt_framework.base.errors import InputError, PlanningError, listed
 from invopt_framework.cli import options
@@ -66,6 +66,7 @@ def command(
         used = (f"{k.removeprefix(f'{demo.learner}.')}={v}" for k, v in settings.options.items())
         why = {"learner": f"the paper's method, with {listed(used)}"}
         estimate = attrs.evolve(estimate, reasons={**estimate.reasons, **why})
+    estimate = assessed(estimate)
     if as_json:
         known = {"truth": demo.truth, "noise_floor": demo.noise_floor}
         click.echo(json_text(estimate.to_dict() | known), nl=False)

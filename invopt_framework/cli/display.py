@@ -15,6 +15,7 @@ from invopt_framework.base.errors import listed
 if TYPE_CHECKING:
     from invopt_framework.api.estimate import Estimate
     from invopt_framework.api.groups import GroupEstimates
+    from invopt_framework.inference.quantities import Quantity
     from invopt_framework.inference.verdicts import Identified
 
 STATUSES = {
@@ -37,6 +38,9 @@ def show_estimate(
     heads = ["Unknown", ">Estimate"]
     found = estimate.identification if identification else {}
     rows = [[k, number(value, _digits(found.get(k)))] for k, value in estimate.theta.items()]
+    if any(one.best not in (None, estimate.theta[name]) for name, one in found.items()):
+        heads.append(">Best fit")
+        rows = [[*row, number((one := found[row[0]]).best, _digits(one))] for row in rows]
     if truth is not None:
         heads.append(">Truth")
         rows = [[*row, number(truth.get(row[0]))] for row in rows]
@@ -51,6 +55,9 @@ def show_estimate(
                 [*row, _interval(one := found[row[0]]), one.verdict, one.statement] for row in rows
             ]
     _print_table(heads, rows)
+    if estimate.model.quantities:
+        heads = ["Quantity", ">Value"] + ["95% interval"] * identification
+        _print_table(heads, _quantities(estimate, identification))
     _print_table(None, _summary(estimate, remarks))
     if checked := estimate.validation:
         errors = checked.model_error, checked.mean_error, checked.regression_error
@@ -80,6 +87,7 @@ def show_groups(groups: GroupEstimates, *, identification: bool = True) -> None:
                     *((_interval(one), one.verdict) if one else ()),
                 ]
             )
+        values += [[group, *row] for row in _quantities(estimate, identification)]
         checked = estimate.validation
         fits.append(
             [group, str(estimate.observations), number(estimate.mean_loss), estimate.status]
@@ -91,13 +99,22 @@ def show_groups(groups: GroupEstimates, *, identification: bool = True) -> None:
     remarks: dict[tuple[str, str], list[str]] = {}
     for group, estimate in groups.items():
         plan = ", ".join(f"{kind} {name}" for kind, name in estimate.plan.items())
-        for remark in (("Plan", plan), *_warnings(estimate)):
+        for remark in (("Plan", plan), ("Noise", estimate.noise.law), *_warnings(estimate)):
             remarks.setdefault(remark, []).append(group)
     lines = [
         (label, text if len(names) == len(groups) else f"{text} ({groups.by} {listed(names, 5)})")
         for (label, text), names in remarks.items()
     ]
     _print_table(None, lines + [("Failed", f"{g}: {e}") for g, e in groups.failures.items()])
+
+
+def _quantities(estimate: Estimate, identification: bool) -> Iterator[list[str]]:
+    for name, formula in estimate.model.quantities.items():
+        if identification:
+            one = estimate.quantities[name]
+            yield [name, number(one.value, _digits(one)), _interval(one)]
+        else:
+            yield [name, number(float(formula(estimate.vector)))]
 
 
 def _tidied(worst: Any) -> float:
@@ -110,7 +127,7 @@ def number(value: float | None, digits: int = 5) -> str:
     return "-" if value is None else f"{value + 0.0:.{digits}g}"
 
 
-def _digits(found: Identified | None) -> int:
+def _digits(found: Identified | Quantity | None) -> int:
     """Return the digits that tell an interval's ends apart, unless only rounding parts them."""
     if found is None or found.low is None or found.high is None:
         return 5
@@ -153,6 +170,7 @@ def _summary(estimate: Estimate, remarks: Sequence[str]) -> Iterator[tuple[str, 
     yield "Mean loss", f"{number(estimate.mean_loss)} (squared distance to the nearest optimum)"
     if estimate.running_loss is not None:
         yield "Running loss", f"{number(estimate.running_loss)} (of each row before its update)"
+    yield "Noise", estimate.noise.statement
     yield from _warnings(estimate)
     yield from (("Note", remark) for remark in remarks)
 
@@ -167,7 +185,7 @@ def _warnings(estimate: Estimate) -> Iterator[tuple[str, str]]:
     yield from (("Note", note) for note in estimate.notes)
 
 
-def _interval(found: Identified) -> str:
+def _interval(found: Identified | Quantity) -> str:
     if found.low is None:
         return "none" if found.high is None else f"<= {number(found.high)}"
     return (

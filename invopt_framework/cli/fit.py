@@ -13,7 +13,7 @@ import click
 import numpy as np
 
 from invopt_framework.api.estimate import Estimate
-from invopt_framework.api.fit import fit_table
+from invopt_framework.api.fit import assessed, fit_table
 from invopt_framework.api.groups import GroupEstimates, fit_each
 from invopt_framework.api.options import Settings
 from invopt_framework.api.trace_file import TraceFile
@@ -127,7 +127,7 @@ def command(
                 rows = read_observations(model, data)
                 result = fit_table(model, rows, settings, moved, state, append, trace_file)
         with progress_bar("Checking the estimate"):
-            summary, interrupted = _summary(result, identification)
+            result, summary, interrupted = _summary(result, identification)
         # The estimate is printed even if a file cannot be written, and the other way round.
         stack.callback(_write, result, summary, out, trace, report)
         if as_json:
@@ -145,16 +145,18 @@ def command(
 
 def _summary(
     result: Estimate | GroupEstimates, identification: bool
-) -> tuple[dict[str, Any], bool]:
-    """Return the result's JSON, and whether Ctrl-C came. During intervals, it ends only those."""
+) -> tuple[Estimate | GroupEstimates, dict[str, Any], bool]:
+    """Return the assessed result, its JSON, and whether Ctrl-C came. During intervals, that ends
+    only those."""
     try:
+        result = assessed(result) if identification and isinstance(result, Estimate) else result
         summary = result.to_dict(identification=identification)
     except KeyboardInterrupt:
         if not isinstance(result, Estimate):
             raise
         result.context.budget.deadline = 0.0
-        return result.to_dict(identification=identification), True
-    return summary, summary.get("status") == "interrupted"
+        return result, result.to_dict(identification=identification), True
+    return result, summary, summary.get("status") == "interrupted"
 
 
 def _check_groups(groups: GroupEstimates) -> None:

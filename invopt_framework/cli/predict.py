@@ -46,9 +46,7 @@ def write_decisions(
     check_outputs({"--out": out}, (model_file, data if isinstance(data, str) else None, estimate))
     model = load_model(model_file, plugins)
     solver = plan_solver(model, backend, assignments, plugins)
-    prediction = Prediction.of(model, data, estimate, solver)
-    if noise is not None:
-        prediction = noise.added(model, prediction)
+    prediction = (Prediction.of if noise is None else noise.drawn)(model, data, estimate, solver)
     write_table(prediction.table.joined(prediction.columns), out)
     for note in prediction.notes:
         click.echo(f"Warning: {printable(note)}", err=True)

@@ -21,6 +21,7 @@ from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.estimation.search import Search
 from invopt_framework.estimation.trust_region import descend
 from invopt_framework.estimation.wavering import Linearised
+from invopt_framework.model.decisions import Decisions
 from invopt_framework.model.forward import jacobians
 from invopt_framework.model.noise_law import NoiseLaw
 from invopt_framework.model.tails import Tails
@@ -43,24 +44,28 @@ _WAVERING_REACH = 10.0
 class Alternation:
     """Leaves a search's `misfit` as the likelihood under the `law` that it finds.
 
-    `squares` is the least-squares objective. The law is chosen on the rows in `window`, and
-    `balance` lets it weight the columns. With no new evidence, a `law` that is given stands.
+    The search's first objective must be a sum of squares. With `reweigh`, the law may weight the
+    columns afresh. It is chosen on the rows from the place `first` on. With no new evidence, a
+    `law` that is given stands.
     """
 
     def __init__(
-        self,
-        search: Search,
-        squares: Misfit,
-        balance: bool,
-        law: NoiseLaw | None = None,
-        window: slice = slice(None),
+        self, search: Search, reweigh: bool = True, law: NoiseLaw | None = None, first: int = 0
     ) -> None:
-        self.search, self.squares, self.balance = search, squares, balance
-        self.law, self.window = law, window
+        self.search, self.law, self.first = search, law, first
+        self.searched = self.squares = search.misfit
+        self._start: Decisions | None = None
+        reweigh = reweigh and noise.may_balance(search.misfit)
+        if reweigh:
+            self.squares = search.misfit.replaced(weights=noise.plain_weights(search.misfit))
+        # A prior's weight is given beside the plain squared distance.
+        self.balance = reweigh and search.misfit.pull is None
 
     def run(self, first: Score, sample: int, thoroughly: bool = True) -> Score:
-        """Return the likeliest fit, off any ties. A new search runs on a `sample` of rows."""
+        """Return the likeliest fit, off any ties. A new search runs on a `sample` of rows,
+        unless that is 0."""
         search, best, chooses = self.search, first, self.search.wavers
+        self._start = first.decisions
         self._choose(best)
         suspect = self._is_odd(best) or noise.lacks_fit(search.misfit, best)
         if suspect and self.law is not None and not chooses:
@@ -72,10 +77,10 @@ class Alternation:
             return self._wavering(best, thoroughly and bool(search.pooled.any()))
         if self.law is None:
             search.misfit = self.squares
-            best = search.polish(self.squares.rescored(first), thoroughly)
+            best = self._polished(self.squares.rescored(first), thoroughly)
         else:
             best = self._turns(best, thoroughly)
-            if self._is_odd(best) and self._was_dragged(first, best):
+            if sample and self._is_odd(best) and self._was_dragged(first, best):
                 rival = self._searched_again(best, sample)
                 if self._deviance(rival) < self._deviance(best) - 1:
                     best = self._turns(rival, thoroughly)
@@ -84,8 +89,10 @@ class Alternation:
 
     def _choose(self, score: Score) -> None:
         squares, traits = self.squares, self.search.traits
+        if self.first >= len(squares.data):
+            return
         weights = squares.penalty(np.zeros((1, score.residuals.shape[1])))[1].ravel()
-        data, predicted = squares.data[self.window], predictions(score)[self.window]
+        data, predicted = squares.data[self.first :], predictions(score)[self.first :]
         if not weights.all():
             data = attrs.evolve(data, values=np.where(weights > 0, data.values, np.nan))
         units = np.where(weights > 0, weights, 1.0) ** -0.5
@@ -98,7 +105,7 @@ class Alternation:
         scale, least = self.squares.sizes.scale, self.squares.resolution
         chunks = jacobians(self.squares.forward, score.decisions)
         marks = [jacobian**2 @ scale**2 <= least for _, jacobian in chunks]
-        return np.vstack(marks)[self.window]
+        return np.vstack(marks)[self.first :]
 
     def _bound(self, score: Score, law: NoiseLaw | None = None) -> Score:
         """Make the objective the likelihood as a score leaves it, and rescore that."""
@@ -134,7 +141,7 @@ class Alternation:
             assert self.law is not None
             tails, wild = self.law.tails, self._wild(best)
             if self.law.is_plain and not wild.any() and not polished:
-                return self.search.polish(self._bound(best), thoroughly)
+                return self._polished(self._bound(best), thoroughly)
             if not polished:
                 best = self._descended(best)
             self._choose(best)
@@ -150,11 +157,18 @@ class Alternation:
                 polished = False
         return self.search.polish(self._bound(best), thoroughly)
 
+    def _polished(self, best: Score, thoroughly: bool) -> Score:
+        """Polish a fit, unless the objective is still the one that the search ended on."""
+        now, then = self.search.misfit, self.searched
+        weights = [1.0 if one.weights is None else one.weights for one in (now, then)]
+        same = np.all(weights[0] == weights[1]) and best.decisions is self._start
+        return best if same else self.search.polish(best, thoroughly)
+
     def _searched_again(self, best: Score, sample: int) -> Score:
         """Search afresh by least squares, without the wild cells."""
         self._bound(best)
         misfit, budget = self.search.misfit, self.search.budget
-        again = Search(misfit.on(misfit.data.sample(sample)), share=0.5, wary=False)
+        again = Search(misfit.on(misfit.data.sample(sample)), self.search.share / 2, wary=False)
         theta = again.finish(again.run()).theta
         budget.best = best.theta
         return self._descended(misfit(theta))
@@ -175,13 +189,13 @@ class Alternation:
     def _slopes_waver(self, best: Score) -> bool:
         """Say whether unknowns that have a slope explain most of the errors by wavering."""
         law, search = self.law, self.search
-        if law is None or self.window != slice(None) or search.traits.stepwise.all():
+        if law is None or self.first >= len(best.losses) or search.traits.stepwise.all():
             return False
         best = self._bound(best, attrs.evolve(law, tails=Tails()))
         scales = noise.search_scales(search.misfit, best)
         if (noise.deviations(search.misfit, best) <= np.maximum(law.steps / 2, scales / 100)).all():
             return False
-        rows = Linearised.of(search.misfit, best, scales)
+        rows = Linearised.of(search.misfit, best, scales, self.first)
         return rows.suggests_wavering and rows.components()[2] > _EXPLAINED
 
     def _wavering(self, best: Score, chooses: bool) -> Score:
@@ -203,7 +217,7 @@ class Alternation:
             squares = squares.replaced(weights=(np.median(scales) / scales) ** 2)
         law, own = NoiseLaw.normal(scales, steps), spreads
         for _ in range(_WAVERING_TURNS * (not search.traits.stepwise.all())):
-            sloped, left, _ = Linearised.of(misfit, best, scales).components()
+            sloped, left, _ = Linearised.of(misfit, best, scales, self.first).components()
             spreads = np.where(search.traits.stepwise, own, sloped)
             law = attrs.evolve(law, wavering=spreads, reach=_WAVERING_REACH)
             misfit, best = under_law(squares, law, best, False)

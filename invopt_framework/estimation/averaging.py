@@ -23,10 +23,11 @@ _MOST_WORK = 1e6
 
 @attrs.frozen(eq=False, slots=False)
 class Draws(Decisions):
-    """The decisions at θ, with those at each draw around it and the `outputs` of these."""
+    """The decisions at θ, with those at each draw around it, their `outputs`, and its `own`."""
 
     draws: tuple[Decisions, ...]
     outputs: Floats
+    own: Floats
 
 
 class Averaged(Forward):
@@ -52,7 +53,7 @@ class Averaged(Forward):
         # A row with no optimum at some draw was not recorded there.
         usual = self.inner.resolved(centre)
         outputs = [np.where(one.solved[:, None], self.inner.resolved(one), usual) for one in draws]
-        return Draws(*attrs.astuple(centre, recurse=False), draws, np.array(outputs))
+        return Draws(*attrs.astuple(centre, recurse=False), draws, np.array(outputs), usual)
 
     def resolved(self, decisions: Decisions) -> Floats:
         assert isinstance(decisions, Draws)

@@ -98,7 +98,9 @@ def choose_law(
         return None
 
     least = np.maximum(tolerances, steps / math.sqrt(12))
-    by_weight, knees = _shape(np.maximum(sizes, tolerances + steps / 2), noisy, predicted, typical, weights)
+    by_weight, knees = _shape(
+        np.maximum(sizes, tolerances + steps / 2), noisy, predicted, typical, weights
+    )
     shape = np.broadcast_to(units, sizes.shape) if knees is None else np.hypot(knees, predicted)
     shape = np.nan_to_num(shape / np.sqrt(weights)[:, None] if by_weight else shape, nan=1.0)
     errors = _Errors(sizes / shape, noisy, least / column_quantiles(shape, np.ones_like(seen)))
@@ -109,7 +111,9 @@ def choose_law(
     counts = wild.sum(axis=1)
     whole_rows = counts[counts > 1].sum() > max(counts[counts == 1].sum(), 2)
     kept = attrs.evolve(errors, noisy=noisy & ~(counts[:, None] > 0 if whole_rows else wild))
-    lightest = kept.noisy.sum() * len(data) / len(rows) / _CELLS_AT_THE_EDGE / sloped if sloped else 0
+    lightest = (
+        kept.noisy.sum() * len(data) / len(rows) / _CELLS_AT_THE_EDGE / sloped if sloped else 0
+    )
     # Rounding errors repeat where predictions do, so only least squares has a known variance.
     only_rounded = np.mean((sizes <= _WITHIN_A_STEP * steps)[kept.noisy]) > _NEARLY_ALL
     tails = Tails() if only_rounded else _tails(kept, lightest)
@@ -190,7 +194,9 @@ def _first_scales(errors: _Errors, fitted: float) -> Floats:
     medians = column_quantiles(errors.sizes, errors.noisy, (1 + fitted) / 2) / _MEDIAN_SIZE
     counts = errors.noisy.sum(axis=0)
     variances = np.maximum(medians, errors.least) ** 2
-    return np.maximum(np.sqrt(shrunk_variances(variances, counts, _MEDIAN_EFFICIENCY)[0]), errors.least)
+    return np.maximum(
+        np.sqrt(shrunk_variances(variances, counts, _MEDIAN_EFFICIENCY)[0]), errors.least
+    )
 
 
 def _normal_reach(errors: _Errors, fitted: float, cells: int) -> float:

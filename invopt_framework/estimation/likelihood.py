@@ -33,7 +33,7 @@ def under_law(squares: Misfit, law: NoiseLaw, score: Score, balance: bool) -> tu
     columns are weighted by their precision. Where the unknowns waver, it fits the mean decision.
     """
     misfit = squares
-    if law.wavering.size:
+    if law.wavering.size and law.wavering[~squares.context.model.traits.stepwise].any():
         misfit = squares.on(Averaged(squares.forward, law.wavering, squares.context.region))
         score = misfit(score.theta)
     if balance and not law.alike:

@@ -7,6 +7,8 @@ from typing import Any
 import attrs
 
 from invopt_framework.base.arrays import Floats
+from invopt_framework.estimation import recording
+from invopt_framework.estimation.likelihood import under_law
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.estimation.prior import Expansion
 from invopt_framework.estimation.score_sums import ScoreSums
@@ -37,10 +39,19 @@ class Remembered:
         misfit.summary = self.summary and self.summary * (1 / self.rows.weights.sum())
         return misfit
 
-    def all_sums(self, misfit: Misfit, score: Score, steps: Floats) -> ScoreSums:
+    @property
+    def steps(self) -> Floats:
+        """What each column is rounded to."""
+        return recording.steps(self.rows.values) if self.law is None else self.law.steps
+
+    def at(self, misfit: Misfit, theta: Floats) -> tuple[Misfit, Score]:
+        """Return a misfit under the law, if there is one, and its score at θ."""
+        score = misfit(theta)
+        return (misfit, score) if self.law is None else under_law(misfit, self.law, score, False)
+
+    def all_sums(self, misfit: Misfit, score: Score) -> ScoreSums:
         """Return the sums over every row, given the fit of those that are held."""
-        if self.sums is None:
-            return ScoreSums.of(misfit, score, steps, 0, self.fresh if self.summary else 0)
-        if self.fresh >= len(self.rows):
+        if self.sums is not None and self.fresh >= len(self.rows):
             return self.sums
-        return self.sums + ScoreSums.of(misfit, score, steps, 0, self.fresh)
+        fresh = ScoreSums.of(misfit, score, self.steps, 0, self.fresh)
+        return fresh if self.sums is None else self.sums + fresh

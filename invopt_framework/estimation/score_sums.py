@@ -22,6 +22,7 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats
 from invopt_framework.base.statistics import column_means, student
+from invopt_framework.estimation.averaging import Draws
 from invopt_framework.estimation.law_choice import shrunk_variances
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.model.forward import jacobians
@@ -37,6 +38,9 @@ _CLIPPED = 3.0
 _HARMONICS = np.arange(1, 5)
 _DITHERED = 0.6
 """Noise of this many steps leaves rounding errors as good as independent."""
+
+_SHIFT_ERROR = 0.3
+"""The share by which the mean decision's shift may be off, since the spreads are estimates too."""
 
 _WORTH_SAYING = 1.5
 
@@ -92,6 +96,10 @@ class ScoreSums:
         slopes, curvatures = slopes * weights * misfit.seen(score), curvatures * weights
         phases, amplitudes = _sawtooth(misfit, score, steps)
         hessian, expected = np.zeros((2, count, count))
+        shifts = (
+            score.predicted - score.decisions.own if isinstance(score.decisions, Draws) else None
+        )
+        pull = np.zeros(count)
         gradients = np.zeros((len(weights), count))
         rounding = np.zeros((*amplitudes.shape, count), complex)
         for rows, jacobian in jacobians(misfit.forward, score.decisions):
@@ -101,6 +109,8 @@ class ScoreSums:
                 hessian += flat.T @ weighted.reshape(-1, count)
                 expected += flat.T @ (weighted * noise[:, None]).reshape(-1, count)
                 gradients[rows] = (slopes[rows, None, :] @ jacobian)[:, 0]
+                if shifts is not None:
+                    pull += _SHIFT_ERROR * np.einsum("ic,icj->j", shifts[rows], weighted)
                 if amplitudes.size:
                     waves = np.exp(1j * phases[rows].T[:, None, :] * _HARMONICS[:, None])
                     rounding += amplitudes[:, :, None] * (waves @ weighted.transpose(1, 0, 2))
@@ -109,7 +119,7 @@ class ScoreSums:
         return cls(
             hessian,
             expected,
-            gradients.T @ gradients,
+            gradients.T @ gradients + np.outer(pull, pull),
             np.vstack((rounding.real.reshape(-1, count), rounding.imag.reshape(-1, count))),
             *_batched(gradients, np.ones(len(gradients))),
             np.array([lag_sums(one) for one in series]),

@@ -51,8 +51,7 @@ def minimise_misfit(misfit: Misfit) -> Result:
         best = _on_all_rows(search, best, data)
     law, thoroughly = None, len(data) <= _POOL_ROWS
     if getattr(context.loss, "learns_noise", False):
-        plain = noise.plain_weights(search.misfit) if noise.may_balance(misfit) else None
-        turns = Alternation(search, search.misfit.replaced(weights=plain), balance)
+        turns = Alternation(search)
         best, law = turns.run(best, len(rows), thoroughly), turns.law
     else:
         for _ in range(_CALIBRATIONS * hasattr(context.loss, "calibrated")):

@@ -40,16 +40,16 @@ class Linearised:
     plain: Mask
 
     @classmethod
-    def of(cls, misfit: Misfit, score: Score, scales: Floats) -> Linearised:
-        """Take as many rows as the work allows."""
+    def of(cls, misfit: Misfit, score: Score, scales: Floats, first: int) -> Linearised:
+        """Take as many rows, from the `first` on, as the work allows."""
         rows, jacobian = next(jacobians(misfit.forward, score.decisions))
-        most = int(np.clip(_MOST_WORK // len(score.theta) ** 3, 0, _MOST_ROWS))
-        seen, values = misfit.seen(score)[rows][:most], misfit.data.values[rows][:most]
-        errors = misfit.standardised(score)[rows][:most] / scales
+        used = slice(first, first + int(min(_MOST_WORK // len(score.theta) ** 3, _MOST_ROWS)))
+        seen, values = misfit.seen(score)[rows][used], misfit.data.values[rows][used]
+        errors = misfit.standardised(score)[rows][used] / scales
         # A row whose decision jumped to another vertex is beyond any slope.
         lengths = np.linalg.norm(errors, axis=1, keepdims=True)
         seen = seen & (lengths <= _JUMP * column_quantiles(lengths, lengths > _EXACT))
-        slopes, errors = jacobian[:most] * (seen / scales)[:, :, None], errors * seen
+        slopes, errors = jacobian[used] * (seen / scales)[:, :, None], errors * seen
         sizes = np.sqrt(np.einsum("icj,icj->j", slopes, slopes) / max(len(slopes), 1))
         sizes *= sizes * misfit.sizes.scale > _EXACT
         plain = seen & ~piled(np.round(values / scales / _EXACT))

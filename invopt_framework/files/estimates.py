@@ -18,10 +18,11 @@ _FINGERPRINT = re.compile("[0-9a-f]{64}")
 
 @attrs.frozen
 class Saved:
-    """An estimate's `theta`, and the `fingerprint` of its model if it has one."""
+    """An estimate's `theta`, and any `fingerprint` of its model and `noise` that it holds."""
 
     theta: dict[str, float]
     fingerprint: str | None
+    noise: Any = None
 
 
 @attrs.frozen
@@ -75,4 +76,5 @@ def _single(saved: Any) -> Saved:
     # A file written by hand may use this key for a note of its own.
     model = saved.get("model")
     fingerprint = model if isinstance(model, str) and _FINGERPRINT.fullmatch(model) else None
-    return Saved({name: float(value) for name, value in theta.items()}, fingerprint)
+    values = {name: float(value) for name, value in theta.items()}
+    return Saved(values, fingerprint, saved.get("noise"))

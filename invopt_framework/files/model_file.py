@@ -18,7 +18,7 @@ from invopt_framework.planning.vetting import described
 
 MAX_DEPTH = 32
 
-_OPTIONAL = ("unknown_constraints", "observed", "row_weight")
+_OPTIONAL = ("unknown_constraints", "observed", "row_weight", "quantities")
 _SHARED = ("kind", "unknowns", *_OPTIONAL)
 # The parser's work grows with the square of a dotted key's length, so that is checked first.
 _LONG_KEY = re.compile(rf"""^[\[ \t]*(?:[\w"'-]+[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""", re.MULTILINE)

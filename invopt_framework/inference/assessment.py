@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 import numpy as np
@@ -20,10 +21,14 @@ from invopt_framework.inference.critical_regions import CriticalRegions
 from invopt_framework.inference.local_fit import LocalFit
 from invopt_framework.inference.objective import SAMPLE, Objective
 from invopt_framework.inference.profiles import profiled_interval, standard_interval
+from invopt_framework.inference.quantities import Quantity, range_of
 from invopt_framework.inference.verdicts import Identified, Interval, not_assessed, verdict_of
+from invopt_framework.model.quantities import Formula
 
 if TYPE_CHECKING:
     from invopt_framework.inference.fitted import Fitted
+
+_Ranges: TypeAlias = Callable[[Formula], tuple[float, float]]
 
 _BETTER = 2.0
 """A fit that gains this much χ² on the first takes its place."""
@@ -37,21 +42,23 @@ _SOME_ROWS = 0.1
 class Assessment:
     """What the rows show of each unknown, around their `best` fit.
 
-    `improved` says that assessing found that fit, and it is plainly better than the first.
+    `improved` says that assessing found that fit, and it is plainly better than the least that
+    the learner searched for.
     """
 
     identification: dict[str, Identified]
+    quantities: dict[str, Quantity]
     covariance: Floats
     best: Floats
     improved: bool = False
 
 
-def assess(estimate: Fitted) -> Assessment:
-    """Assess an estimate, or say why that cannot be done."""
+def assess(estimate: Fitted, adopts: bool = False) -> Assessment:
+    """Assess an estimate or, if it `adopts` them, any better fit that turns up."""
     try:
         if (objective := Objective.of(estimate)) is None:
             why = f"learner {estimate.plan['learner']} keeps no rows of a stream"
-        elif (assessment := _assessed(estimate, objective)) is None:
+        elif (assessment := _assessed(estimate, objective, adopts)) is None:
             why = "there are too few rows to tell how noisy they are"
         else:
             return assessment
@@ -60,14 +67,16 @@ def assess(estimate: Fitted) -> Assessment:
     except InvoptError as error:
         why = str(error)
     nothing = np.full((len(estimate.theta),) * 2, np.nan)
-    return Assessment(dict.fromkeys(estimate.theta, not_assessed(why)), nothing, estimate.vector)
+    formulas, theta = estimate.model.quantities, estimate.vector
+    values = {name: Quantity.of(float(formula(theta))) for name, formula in formulas.items()}
+    return Assessment(dict.fromkeys(estimate.theta, not_assessed(why)), values, nothing, theta)
 
 
-def _assessed(estimate: Fitted, objective: Objective) -> Assessment | None:
+def _assessed(estimate: Fitted, objective: Objective, adopts: bool) -> Assessment | None:
     for count in range(_MOST_FITS):
         if (fit := objective.local_fit()) is None:
             return None
-        intervals = _intervals(objective, fit)
+        intervals, ranges = _intervals(objective, fit)
         # Under wavering the likeliest costs are not those with the least loss.
         if fit.rise(fit.lowest) > -_BETTER or objective.wavers or count == _MOST_FITS - 1:
             break
@@ -76,22 +85,35 @@ def _assessed(estimate: Fitted, objective: Objective) -> Assessment | None:
         fixed = with_fixed_scale(fit.misfit.context, theta, fit.scale)
         objective = attrs.evolve(objective, theta=theta if fixed is None else fixed)
     known, beyond = known_combinations(fit), structure.beyond_bounds(fit)
-    patterns = {} if objective.remembered or objective.wavers else structure.patterns(fit, objective.steps)
+    patterns = (
+        {} if objective.remembered or objective.wavers else structure.patterns(fit, objective.steps)
+    )
     for j, interval in intervals.items():
-        remarks = {"known": known.get(j, ""), "beyond": beyond.get(j), "pattern": patterns.get(j, "")}
+        remarks = {
+            "known": known.get(j, ""),
+            "beyond": beyond.get(j),
+            "pattern": patterns.get(j, ""),
+        }
         intervals[j] = attrs.evolve(interval, **remarks)  # type: ignore[arg-type]
-    unknowns, theta = estimate.model.unknowns, estimate.vector
-    best = theta if estimate.minimises and not count else fit.best.theta
+    unknowns, best = estimate.model.unknowns, fit.best.theta
+    improved = estimate.minimises and count > 0
+    theta = best if improved and adopts else estimate.vector
+    best = theta if estimate.minimises and not improved else best
     identification = {
         name: verdict_of(unknowns, j, theta[j], best[j], intervals[j])
         if j in intervals
         else not_assessed("a profile would take far longer than the fit")
         for j, name in enumerate(unknowns.names)
     }
-    return Assessment(identification, _covariance(fit, intervals), best, count > 0)
+    quantities = {
+        name: Quantity.of(float(formula(theta)), *ranges(formula))
+        for name, formula in estimate.model.quantities.items()
+    }
+    return Assessment(identification, quantities, _covariance(fit, intervals), best, improved)
 
 
-def _intervals(objective: Objective, fit: LocalFit) -> dict[int, Interval]:
+def _intervals(objective: Objective, fit: LocalFit) -> tuple[dict[int, Interval], _Ranges]:
+    """Return the unknowns' intervals, and what gives a formula's."""
     context, theta, data = fit.misfit.context, fit.best.theta, objective.plain.data
     traits = context.model.traits
     null_space = fit.null_space.diagonal() > 1e-8
@@ -109,18 +131,22 @@ def _intervals(objective: Objective, fit: LocalFit) -> dict[int, Interval]:
     if len(data) > SAMPLE and len(intervals) < len(theta):
         # Fewer rows give a wider interval, which is still an honest one.
         fewer = objective.on(data[_telling_rows(fit)], theta)
-        rest = fewer.local_fit()
-        return (_intervals(fewer, rest) if rest else {}) | intervals
+        if (rest := fewer.local_fit()) is not None:
+            others, ranges = _intervals(fewer, rest)
+            return others | intervals, ranges
     for j in map(int, np.flatnonzero(~jumps)):
         if j not in intervals and fit.left >= 10 and (interval := profiled_interval(fit, j)):
             intervals[j] = interval
-    if jumps.any() and objective.wavers:
-        choices = Choices.of(objective.plain, objective.plain(theta), np.random.default_rng(0))
-        intervals |= choice_intervals(choices, np.flatnonzero(jumps))
-    elif jumps.any():
+    regions, ellipsoid = CriticalRegions(fit, np.flatnonzero(jumps & (not objective.wavers))), None
+    if len(regions.chosen):
         fit.limit = max(fit.limit, context.budget.spent + 2 * fit.misfit.forward.cost)
-        intervals |= CriticalRegions(fit, np.flatnonzero(jumps)).intervals()
-    return _with_free_scale(fit, intervals) if traits.scale_is_free else intervals
+        intervals |= regions.intervals()
+    elif jumps.any():
+        choices = Choices.of(objective.plain, objective.plain(theta), np.random.default_rng(0))
+        found, ellipsoid = choice_intervals(choices, np.flatnonzero(jumps))
+        intervals |= found
+    intervals = _with_free_scale(fit, intervals) if traits.scale_is_free else intervals
+    return intervals, lambda formula: range_of(formula, fit, intervals, regions, ellipsoid)
 
 
 def _telling_rows(fit: LocalFit) -> np.ndarray:

@@ -12,24 +12,33 @@ from invopt_framework.base.errors import SolveError
 from invopt_framework.base.statistics import student
 from invopt_framework.estimation.choices import Choices
 from invopt_framework.inference.profiles import crossing, room_of
+from invopt_framework.inference.quantities import Ellipsoid
 from invopt_framework.inference.verdicts import Interval
 
 _FAR = 1e3
 
 
-def choice_intervals(choices: Choices, chosen: Indices) -> dict[int, Interval]:
-    """Return the interval of each chosen cost."""
+def choice_intervals(choices: Choices, chosen: Indices) -> tuple[dict[int, Interval], Ellipsoid]:
+    """Return the interval of each chosen cost, and the ellipsoid that they have together."""
     bare = attrs.evolve(choices.logit, smooth=choices.logit.smooth * 0.0, kinks=None)
     best = attrs.evolve(choices, logit=bare).refitted(choices.point.theta)
     pool, (prior, posterior) = bare.pool, best.point.kept
     rows, hessian = len(pool.shares), bare.expanded(best.point).hessian
     covariance = np.linalg.inv(hessian * rows + np.diag(best.scale**-2.0))
     gradients = (pool.mean_parts(posterior) - pool.mean_parts(prior)) / bare.temperature
-    sandwich = (((gradients * rows * pool.shares[:, None]) @ covariance) ** 2).sum(axis=0)
+    gradients *= rows * pool.shares[:, None]
+
+    def threshold(direction: Floats, variance: float) -> float:
+        # The logit only stands in for the costs' true law, so the sandwich may widen its profile.
+        return student(rows) ** 2 * max(float(np.sum((gradients @ direction) ** 2)) / variance, 1.0)
+
+    def half_width(gradient: Floats) -> float:
+        variance = float(gradient @ covariance @ gradient)
+        return math.sqrt(threshold(covariance @ gradient, variance) * variance)
+
     intervals = {}
     for j in chosen.tolist():
-        # The logit only stands in for the costs' true law, so the sandwich may widen its profile.
-        limit = student(rows) ** 2 * max(sandwich[j] / covariance[j, j], 1.0)
+        limit = threshold(covariance[j], covariance[j, j])
         rooms, at = room_of(best.region, best.point.theta, j), best.point.theta[j]
         low, high = (
             _end(best, covariance, j, sign, room, limit)
@@ -43,7 +52,8 @@ def choice_intervals(choices: Choices, chosen: Indices) -> dict[int, Interval]:
             flat=low is None or high is None,
             widened="wavering",
         )
-    return intervals
+    marks = np.isin(np.arange(len(covariance)), chosen)
+    return intervals, Ellipsoid(covariance * marks * marks[:, None], half_width)
 
 
 def _end(

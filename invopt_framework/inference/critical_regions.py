@@ -24,6 +24,7 @@ from invopt_framework.programs.program import Program
 
 _FAR = 1e3
 _INSIDE = 1e-5
+_MOST_CUTS = 40
 
 
 class CriticalRegions:
@@ -36,8 +37,9 @@ class CriticalRegions:
         self.forward = cast(Linear, self.misfit.forward)
         self.limit = GUARD * fit.sums.threshold()[0]
         self.cuts: dict[bytes, Floats] = {}
-        self.parts = self._parts(fit.best)
-        self.losses = self._losses(fit.best)
+        self._reopened = False
+        if len(chosen):
+            self.parts, self.losses = self._parts(fit.best), self._losses(fit.best)
 
     def intervals(self) -> dict[int, Interval]:
         """Return the interval of each chosen cost."""
@@ -74,6 +76,25 @@ class CriticalRegions:
             )
         return intervals
 
+    def furthest(self, gradient: Floats, lower: Floats, upper: Floats) -> Floats:
+        """Return the step, between two others, that raises a linear function most."""
+        for _ in range(_MOST_CUTS):
+            program = self._program(data=True, cuts=not self._reopened)
+            least, most = program.lower.copy(), program.upper.copy()
+            count = len(gradient)
+            least[:count] = np.maximum(least[:count], (lower / self.scale).clip(max=0))
+            most[:count] = np.minimum(most[:count], (upper / self.scale).clip(0))
+            cost = -gradient * self.scale / np.abs(gradient * self.scale).max()
+            program = attrs.evolve(program, cost=cost, lower=least, upper=most)
+            step = self.fit.region.solver.solve(program).x
+            if step is None:
+                return np.where(gradient > 0, upper, lower)
+            if self._reopened or not (
+                len(self.chosen) and self.fit.left > 0 and self._cuts_off(step)
+            ):
+                break
+        return step * self.scale
+
     def _reopen(self, ends: list[tuple[int, int]], steps: Floats, free: Floats) -> None:
         """Move out each end beyond which the fit is as good, as far as the passes allow.
 
@@ -89,7 +110,7 @@ class CriticalRegions:
                     between = (inside + outside) / 2
                     fits = self._fits_alone(j, between)
                     inside, outside = (between, outside) if fits else (inside, between)
-            steps[place] = outside
+            steps[place], self._reopened = outside, True
 
     def _fits_alone(self, j: int, step: float) -> bool:
         theta = self.theta.copy()
@@ -168,8 +189,8 @@ class CriticalRegions:
     def _cut_matrix(self) -> Floats:
         return np.array(list(self.cuts.values())).reshape(-1, len(self.theta) + 1)
 
-    def _program(self, data: bool) -> Program:
-        """Return the region and, with `data`, the cuts and what the slopes determine."""
+    def _program(self, data: bool, cuts: bool = True) -> Program:
+        """Return the region and, with `data`, what the slopes determine and any `cuts`."""
         region, count = self.fit.region.program(), len(self.theta)
         at = region.activity(self.theta)
         units = np.concatenate((self.scale, np.ones(region.m)))
@@ -184,9 +205,9 @@ class CriticalRegions:
         if not data:
             return program
         slabs, half = self._slabs
-        cuts = self._cut_matrix()
-        rows = Sparse.of(np.vstack((slabs, cuts[:, :-1])))
-        sides = np.append(-half, -cuts[:, -1]), np.append(half, np.full(len(cuts), np.inf))
+        planes = self._cut_matrix()[: None if cuts else 0]
+        rows = Sparse.of(np.vstack((slabs, planes[:, :-1])))
+        sides = np.append(-half, -planes[:, -1]), np.append(half, np.full(len(planes), np.inf))
         return program.extended(np.zeros(0), np.zeros(0), rows, *sides)
 
     @functools.cached_property

@@ -10,6 +10,8 @@ import attrs
 from invopt_framework.base.arrays import Floats
 from invopt_framework.estimation.memory import Remembered
 from invopt_framework.inference.assessment import Assessment, assess
+from invopt_framework.inference.noise_found import NoiseFound, noise_found
+from invopt_framework.inference.quantities import Quantity
 from invopt_framework.inference.trace import Trace
 from invopt_framework.inference.validation import Validation, WorstRow, validate, worst_rows
 from invopt_framework.inference.verdicts import Identified
@@ -45,6 +47,7 @@ class Fitted:
     data: Observations | None = attrs.field(default=None, repr=False)
     held_out: Observations | None = attrs.field(default=None, repr=False)
     losses: Floats | None = attrs.field(default=None, repr=False)
+    predicted: Floats | None = attrs.field(default=None, repr=False)
     column_weights: Floats | None = attrs.field(default=None, repr=False)
     law: NoiseLaw | None = attrs.field(default=None, repr=False)
     minimises: bool = attrs.field(default=False, repr=False)
@@ -70,6 +73,16 @@ class Fitted:
     def identification(self) -> dict[str, Identified]:
         """For each unknown, a verdict and a 95% interval."""
         return self.assessment.identification
+
+    @property
+    def quantities(self) -> dict[str, Quantity]:
+        """The value and 95% interval of each of the model's formulas."""
+        return self.assessment.quantities
+
+    @functools.cached_property
+    def noise(self) -> NoiseFound:
+        """The law of the errors, and the cells that were set aside as wild."""
+        return noise_found(self)
 
     @property
     def covariance(self) -> Floats:

@@ -78,15 +78,21 @@ class Objective:
         misfit, best = self._at(self.plain(self.theta))
         count, cost = len(self.theta), misfit.forward.cost
         work = _WORK + _WORK_FOR_AN_UNKNOWN * min(count, _MOST_UNKNOWNS)
-        passes = int(np.clip(work / self.plain.forward.cost, 4, _MOST_PASSES + _PASSES_FOR_AN_UNKNOWN * count))
+        passes = int(
+            np.clip(
+                work / self.plain.forward.cost, 4, _MOST_PASSES + _PASSES_FOR_AN_UNKNOWN * count
+            )
+        )
         if not (misfit.is_zero(best) or (self.wavers and self.settled)):
-            best = descend(misfit, best, steps=min(passes // 3, _STEPS), tolerance=misfit.negligible)
+            best = descend(
+                misfit, best, steps=min(passes // 3, _STEPS), tolerance=misfit.negligible
+            )
         acting = misfit.of_rows(best).hessian.diagonal() > 0
         sums = ScoreSums.of(misfit, best, self.steps, int(acting.sum()))
         hessian = sums.hessian / misfit.data.weights.sum() * acting * acting[:, None]
         if self.remembered is not None and misfit.summary is not None:
             hessian = hessian + misfit.summary.hessian
-            sums = self.remembered.all_sums(misfit, best, self.steps)
+            sums = self.remembered.all_sums(misfit, best)
         fit = LocalFit(misfit, best, hessian, sums, misfit.context.budget.spent + passes * cost)
         # Unknowns that move together use up only one degree of freedom between them.
         flat = max(int(acting.sum()) - int(np.count_nonzero(fit.spectrum[0])), 0)

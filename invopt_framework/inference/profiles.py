@@ -36,7 +36,9 @@ def standard_interval(fit: LocalFit, j: int, check: bool) -> Interval | None:
     plain = traits.costs[j] and not traits.jumps[j]
     if check and not plain and is_a_dip(fit, j, max(20 * half, 1e-3 * fit.scale[j])):
         return None
-    return Interval(theta[j] - half, theta[j] + half, True, True, False, widened=fit.thresholds[j][1])
+    return Interval(
+        theta[j] - half, theta[j] + half, True, True, False, widened=fit.thresholds[j][1]
+    )
 
 
 def is_a_dip(fit: LocalFit, j: int, far: float) -> bool:
@@ -114,7 +116,9 @@ def _walk(fit: LocalFit, j: int, sign: int, room: float) -> _Side:
         score = _refitted(fit, inside, j, best.theta[j] + sign * there)
         rise = np.inf if score is None else fit.rise(score)
         side.points.append((there, rise))
-        allowed = max(GUARD, side.flat_rise / fit.thresholds[j][0] + 1 if side.flat_rise < np.inf else 0)
+        allowed = max(
+            GUARD, side.flat_rise / fit.thresholds[j][0] + 1 if side.flat_rise < np.inf else 0
+        )
         if score is not None and rise <= allowed * fit.thresholds[j][0]:
             long = there - here >= min(scale / 100, max(half, 1e-6 * scale))
             if long and fit.distance(score, inside) < _SAME:

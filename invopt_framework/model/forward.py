@@ -93,7 +93,12 @@ def jacobians(forward: Forward, decisions: Decisions) -> Iterator[tuple[slice, F
 
 def distances(forward: Forward, decisions: Decisions) -> Floats:
     """Return each row's squared distance to the nearest optimum, or NaN where there is none."""
-    residuals = forward.nearest(decisions) - forward.data.values
+    return squared_distances(forward.nearest(decisions), forward.data.values, decisions)
+
+
+def squared_distances(predicted: Floats, values: Floats, decisions: Decisions) -> Floats:
+    """Return the same, given the nearest optima."""
+    residuals = predicted - values
     residuals[residuals != residuals] = 0.0
     squares: Floats = np.vecdot(residuals, residuals)
     squares[decisions.outcome != 0] = np.nan

@@ -15,6 +15,7 @@ from invopt_framework.model.forward import Forward
 from invopt_framework.model.maps import LACKING, SolutionMap, Traits
 from invopt_framework.model.observations import Observations
 from invopt_framework.model.observed import Observed
+from invopt_framework.model.quantities import Formula, read_quantities
 from invopt_framework.model.unknowns import Unknown, Unknowns, with_members
 from invopt_framework.programs.solver import Solver
 
@@ -24,7 +25,8 @@ class Model:
     """How someone decides, with the unknowns to be learned. Build one with `Model.of`.
 
     `row_weight` names the column that holds each row's weight, if there is one. `forward` is
-    the forward model, or the `Problem`, that it was built from.
+    the forward model, or the `Problem`, that it was built from. `quantities` are formulas in the
+    unknowns that get intervals too.
     """
 
     map: SolutionMap
@@ -32,6 +34,7 @@ class Model:
     observed: Observed
     row_weight: str | None = None
     forward: Any = None
+    quantities: Mapping[str, Formula] = attrs.field(factory=dict)
 
     @classmethod
     def of(
@@ -42,6 +45,7 @@ class Model:
         unknown_constraints: Sequence[str] = (),
         observed: Sequence[str] | Mapping[str, Any] | None = None,
         row_weight: str | None = None,
+        quantities: Mapping[str, str] | None = None,
     ) -> Model:
         """Compile a forward model, a `Problem` or a `SolutionMap`, with a model file's keys."""
         if not isinstance(unknowns, Mapping) or not unknowns:
@@ -63,7 +67,8 @@ class Model:
         if row_weight in recorded.columns:
             raise InputError(f"row_weight names {row_weight}, which records a decision")
         members = Unknowns.of(with_members(given, source.members), unknown_constraints)
-        return cls(source, members, recorded, row_weight, forward)
+        formulas = read_quantities({} if quantities is None else quantities, members.names)
+        return cls(source, members, recorded, row_weight, forward, formulas)
 
     @property
     def signals(self) -> tuple[str, ...]:

@@ -191,7 +191,8 @@ class OnlineLearner(Protocol):
 
     `needs` and `takes` are as for a batch learner. `notes(self, context)` may return sentences
     for the user. `problem(self, context, state, forward)` may return the next update as a
-    `SingleLevel` program, which lets it be exported.
+    `SingleLevel` program, which lets it be exported. `remembered(self, context, state)` may return
+    a `Remembered`, from which a stream gets intervals.
     """
 
     needs: ClassVar[tuple[Form, ...]]

@@ -29,6 +29,9 @@ _SHARE = 0.1
 _SLACK, _ALARM = 1.5, 20.0
 """Each row adds its χ², less the slack for each cell, to an excess that sets off the alarm."""
 
+_RECENT_ROWS, _TOO_WILD = 10, 0.4
+"""The share of the recent rows that may be wild."""
+
 _LONGEST_WAIT = 1024
 _UNIFORM = 12.0
 """A uniform draw's range squared, over its variance."""
@@ -70,9 +73,13 @@ class Newton:
         state |= self._stepped(context, state, forward)
         due = state["t"] >= state["next_search"]
         alarmed = state["excess"] > _ALARM and state["t"] >= state["last_search"] + state["wait"]
-        if due or alarmed or len(memory.rows) >= CAPACITY:
+        if due or alarmed or state["wild"] > _TOO_WILD or len(memory.rows) >= CAPACITY:
             return invopt.Update(self._searched(context, state, memory, due))
         return invopt.Update(state | memory.written())
+
+    def remembered(self, context: invopt.Context, state: State) -> invopt.Remembered | None:
+        """Return what the intervals need."""
+        return _held(context, state, Memory.read(state)) if "hessian" in state else None
 
     def migrated(self, context: invopt.Context, state: State) -> State:
         """Bring up to date a state of format 1, whose Hessian counts the rows of its window too."""
@@ -99,19 +106,22 @@ class Newton:
     ) -> dict[str, Any]:
         """Take the Gauss-Newton step, and add up the loss that it leaves unexplained."""
         misfit, theta = _misfit(context, state, forward), state["theta"]
-        score = misfit(theta)
-        local = misfit.of_rows(score)
+        score, cells = misfit(theta), misfit.cells
+        if (law := _law(state)) is not None:
+            misfit, score = invopt.under_law(misfit, law, score, False)
+        local, is_wild = misfit.of_rows(score), misfit.data is not forward.data
         weight = forward.data.weights.sum()
         hessian = self.forget * state["hessian"] + weight * local.hessian
         if local.gradient.any():
             with contextlib.suppress(invopt.SolveError):
                 metric = hessian + np.diag(state["prior"] + 1e-10 * hessian.diagonal())
                 theta = context.region.step(theta, metric, weight * local.gradient)
-        excess = state["excess"] + local(theta) / state["noise"] - _SLACK * misfit.cells
-        excess = 2 * _ALARM if score.failed else float(np.clip(excess, 0, 2 * _ALARM))
+        excess = state["excess"] + local(theta) / state["noise"] - _SLACK * cells
+        excess = 2 * _ALARM if score.failed or is_wild else float(np.clip(excess, 0, 2 * _ALARM))
         if not context.model.traits.monotone and theta is not state["theta"]:
             theta = theta if misfit(theta).failed <= score.failed else state["theta"]
-        return {"theta": theta, "hessian": hessian, "excess": excess}
+        wild = state.get("wild", 0.0) + (is_wild - state.get("wild", 0.0)) / _RECENT_ROWS
+        return {"theta": theta, "hessian": hessian, "excess": excess, "wild": wild}
 
     def _searched(
         self, context: invopt.Context, state: State, memory: Memory, due: bool
@@ -120,8 +130,8 @@ class Newton:
         t, total = state["t"], float(memory.rows.weights.sum())
         misfit = _misfit(context, state, context.forward(memory.rows))
         current, changes = misfit(state["theta"]), dict[str, Any]()
+        # The summary is in the units of the loss, which can change only until there is one.
         if memory.summary is None:
-            # The summary is in the units of the loss, which can change only until there is one.
             misfit, changes = _calibrated(misfit, current)
         prior = _UNIFORM * _noise(misfit, misfit.rescored(current)) / misfit.sizes.scale**2
         summary = Expansion.ridge(misfit.sizes.centre, prior * ~context.model.traits.jumps)
@@ -132,19 +142,23 @@ class Newton:
         best = search.improve(search.solvable(state["theta"]))
         if due or (state["excess"] > _ALARM and invopt.lacks_fit(misfit, best)):
             best = search.run(best)
-        best = search.finish(best)
+        if getattr(context.loss, "learns_noise", False):
+            best, changes = _with_law(search, best, state, memory, due)
+        else:
+            best = search.finish(best)
+        state, misfit = {**state, **changes}, search.misfit
         if (fixed := invopt.with_fixed_scale(context, best.theta, misfit.sizes.scale)) is not None:
             best = misfit(fixed)
         hessian, noise = total * misfit.of_rows(best).hessian, _noise(misfit, best)
         if memory.summary is not None:
             hessian += memory.summary.hessian
         if len(memory.rows) >= CAPACITY:
-            memory = memory.thinned(search, best)
+            memory = memory.thinned(search, best, _held(context, state, memory))
         # Where searches gain nothing, the rows are only wild, and alarms are heeded less often.
-        in_vain = state.get("excess", 0) > _ALARM and not search.plainly_beats(best, current)
+        gained = search.plainly_beats(best, misfit.rescored(current))
+        in_vain = state.get("excess", 0) > _ALARM and not gained
         return {
             **state,
-            **changes,
             **attrs.asdict(misfit.sizes),
             **memory.written(),
             "theta": best.theta,
@@ -152,30 +166,60 @@ class Newton:
             "prior": 2 * _UNIFORM * noise / misfit.sizes.scale**2,
             "noise": noise,
             "excess": 0.0,
+            "wild": 0.0,
             "wait": min(2 * state["wait"], _LONGEST_WAIT) if in_vain else 1,
             "last_search": t,
             "next_search": 2 * t if due else state["next_search"],
         }
 
 
+def _with_law(
+    search: invopt.Search, best: Score, state: State, memory: Memory, due: bool
+) -> tuple[Score, dict[str, Any]]:
+    """Go on from a least-squares fit to the likeliest. Also return what to remember.
+
+    The rows that were kept for being telling are no fair sample of the noise, so only the fresh
+    ones show its law.
+    """
+    count, law, first = len(memory.rows), _law(state), memory.fresh
+    if state.get("wild", 0.0) > _TOO_WILD:
+        # Wild rows are rare, so a run of them shows that the unknowns or the noise have changed.
+        law, first = None, max(count - _RECENT_ROWS, 0)
+    elif first and count - first < CAPACITY / 4:
+        first = count
+    turns = invopt.Alternation(search, memory.summary is None, law, first)
+    best = turns.run(best, count * due)
+    weights = search.misfit.weights
+    columns = np.ones(best.residuals.shape[1]) if weights is None else weights
+    return best, {"columns": columns, "law": turns.law.to_arrays() if turns.law else {}}
+
+
+def _law(state: State) -> invopt.NoiseLaw | None:
+    return invopt.NoiseLaw.from_arrays(state["law"]) if state.get("law") else None
+
+
+def _loss(context: invopt.Context, state: State) -> Any:
+    adapts = hasattr(context.loss, "calibrated") and "residuals" in state
+    return context.loss.calibrated(state["residuals"]) if adapts else context.loss
+
+
+def _held(context: invopt.Context, state: State, memory: Memory) -> invopt.Remembered:
+    parts = state.get("columns"), _loss(context, state), _law(state)
+    return invopt.Remembered(memory.rows, memory.summary, memory.sums, memory.fresh, *parts)
+
+
 def _misfit(context: invopt.Context, state: State, forward: invopt.Forward) -> Misfit:
-    loss = context.loss
-    if hasattr(loss, "calibrated") and "residuals" in state:
-        loss = loss.calibrated(state["residuals"])
-    misfit = Misfit(context, forward, state.get("columns"), loss=loss)
+    misfit = Misfit(context, forward, state.get("columns"), loss=_loss(context, state))
     if "scale" in state:
         misfit.sizes = invopt.Sizes(state["centre"], state["scale"])
     return misfit
 
 
 def _calibrated(misfit: Misfit, score: Score) -> tuple[Misfit, dict[str, Any]]:
-    """Measure the unknowns, the columns and the noise afresh. Also return what to remember."""
+    """Measure the unknowns, and calibrate the loss, afresh. Also return what to remember."""
     changes: dict[str, Any] = {}
     misfit = misfit.replaced(sizes=invopt.Sizes.of(misfit.forward, misfit.context.region))
-    if invopt.may_balance(misfit):
-        weights = invopt.final_weights(misfit, score)
-        changes["columns"] = np.ones(score.residuals.shape[1]) if weights is None else weights
-    misfit = misfit.recalibrated(score, changes.get("columns"))
+    misfit = misfit.recalibrated(score)
     if hasattr(misfit.loss, "calibrated"):
         changes["residuals"] = misfit.observed_residuals(score)[-CAPACITY:]
     return misfit, changes

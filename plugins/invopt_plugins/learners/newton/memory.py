@@ -23,11 +23,16 @@ _FADING = 0.9
 
 @attrs.frozen(eq=False)
 class Memory:
-    """The `rows` that are held, the `importance` of each, and the others' total loss."""
+    """The `rows` that are held, the `importance` of each, and the others' total loss.
+
+    The rows from the place `fresh` on came after the last thinning, and `sums` covers all others.
+    """
 
     rows: Observations
     importance: Floats
     summary: Expansion | None = None
+    sums: invopt.ScoreSums | None = None
+    fresh: int = 0
 
     @classmethod
     def of(cls, rows: Observations) -> Memory:
@@ -41,14 +46,17 @@ class Memory:
         if "summary_centre" in state:
             summary = Expansion(*(state[f"summary_{k}"] for k in ("centre", "hessian", "gradient")))
         rows = Observations(state["features"], state["values"], weights, np.arange(len(weights)))
-        return cls(rows, state["importance"], summary)
+        sums = invopt.ScoreSums.from_arrays(state["sums"]) if "sums" in state else None
+        return cls(rows, state["importance"], summary, sums, state.get("fresh", 0))
 
     def written(self) -> dict[str, Any]:
         """Return the memory as the keys of a state."""
         keys = {name: getattr(self.rows, name) for name in ("features", "values", "weights")}
         for name in () if self.summary is None else ("centre", "hessian", "gradient"):
             keys[f"summary_{name}"] = getattr(self.summary, name)
-        return keys | {"importance": self.importance}
+        if self.sums is not None:
+            keys["sums"] = self.sums.to_arrays()
+        return keys | {"importance": self.importance, "fresh": self.fresh}
 
     def with_rows(self, new: Observations, forget: float) -> Memory:
         """Add rows, after discounting all that came before."""
@@ -57,18 +65,24 @@ class Memory:
             rows = attrs.evolve(rows, weights=np.maximum(rows.weights * forget, 1e-100))
             summary = summary and summary * forget
         importance = np.concatenate((importance, np.zeros(len(new))))
-        return Memory(Observations.joined([rows, new]), importance, summary)
+        sums = self.sums * forget if self.sums and forget < 1 else self.sums
+        return Memory(Observations.joined([rows, new]), importance, summary, sums, self.fresh)
 
-    def thinned(self, search: invopt.Search, best: invopt.Score) -> Memory:
+    def thinned(self, search: invopt.Search, best: invopt.Score, held: invopt.Remembered) -> Memory:
         """Keep the most telling rows, and fold the others into the summary at the best fit."""
         # A row's share of the loss counts too, so that a row which is not yet fitted stays.
         unfitted = best.losses / (best.losses.sum() or 1.0) + ~best.decisions.solved
-        misfit, importance = search.misfit, _FADING * self.importance + search.binding(best)
+        importance = _FADING * self.importance + search.binding(best)
         importance += unfitted
         order = np.argsort(-importance * self.rows.weights, kind="stable")
         kept, folded = np.sort(order[: CAPACITY // 2]), np.sort(order[CAPACITY // 2 :])
-        rest = misfit.on(self.rows[folded])
-        summary = rest.of_rows(rest(best.theta)) * rest.data.weights.sum()
+        squares = held.misfit(search.context).replaced(sizes=search.misfit.sizes)
+        rest, score = held.at(squares.on(self.rows[folded]), best.theta)
+        summary = rest.of_rows(score) * rest.data.weights.sum()
         if self.summary is not None:
             summary += self.summary
-        return Memory(self.rows[kept], importance[kept], attrs.evolve(summary, value=0.0))
+        fresh, score = held.at(squares.on(self.rows[self.fresh :]), best.theta)
+        sums = invopt.ScoreSums.of(fresh, score, held.steps, 0)
+        sums = sums if self.sums is None else self.sums + sums
+        summary = attrs.evolve(summary, value=0.0)
+        return Memory(self.rows[kept], importance[kept], summary, sums, len(kept))
