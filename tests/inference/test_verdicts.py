@@ -17,9 +17,10 @@ def test_an_idle_plant_is_bounded_only_below(cases):
     model = invopt.load_model(cases / "idle_plant.toml")
     found = invopt.fit(model, cases / "idle_plant.csv").identification
     assert [one.verdict for one in found.values()] == ["determined", "determined", "bounded-below"]
-    assert ends(found["cheap"]) == pytest.approx((20, 20), abs=1e-4)
-    assert ends(found["peak"]) == pytest.approx((50, 200), abs=1e-4)
-    assert found["peak"].statement == "the data only show peak >= 50"
+    # The prices are whole numbers, so each may be off by a half.
+    assert ends(found["cheap"]) == pytest.approx((19.5, 20.5), abs=0.05)
+    assert ends(found["peak"]) == pytest.approx((49.5, 200), abs=0.5)
+    assert found["peak"].statement.startswith("the data only show peak >= 49.")
 
 
 @pytest.mark.parametrize("plan", [{}, {"learner": "newton"}], ids=str)

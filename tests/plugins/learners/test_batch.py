@@ -42,7 +42,8 @@ def test_noisy_data_are_not_called_optimal():
 
 def test_the_replay_reaches_the_best_loss_known(cases, outside_data):
     model = invopt.load_model(cases / "consumer.toml")
-    assert invopt.fit(model, outside_data / "consumer_replay/observations.csv").mean_loss <= 0.2105
+    table = outside_data / "consumer_replay/observations.csv"
+    assert invopt.fit(model, table, loss="squared").mean_loss <= 0.2105
 
 
 def test_lp_costs_predict_far_better_than_the_papers_update():
@@ -90,7 +91,7 @@ def test_relations_among_unknowns_hold():
     bounds = dict.fromkeys(family.truth, (0, 5))
     model = invopt.Model.of(family.model.forward, bounds, unknown_constraints=relations)
     data = family.data(100)
-    r1, r2, r3 = invopt.fit(model, data).theta.values()
+    r1, r2, r3 = invopt.fit(model, data, loss="squared").theta.values()
     assert r1 + r2 == pytest.approx(3)
     assert r3 <= r1 - 0.5 + 1e-9
 
@@ -163,7 +164,7 @@ def test_units_do_not_change_the_predictions(quadratic, seed, powers):
     )
     data = family.data(40, noise=0.1)
     ours, theirs = (
-        invopt.fit(m, data).predict(data) for m in (plain, model(*10.0 ** np.array(powers)))
+        invopt.fit(m, data, loss="squared").predict(data) for m in (plain, model(*10.0 ** np.array(powers)))
     )
     for name in plain.variables:
         assert theirs[name] == pytest.approx(ours[name], abs=1e-3)

@@ -133,15 +133,16 @@ class Newton:
         # The summary is in the units of the loss, which can change only until there is one.
         if memory.summary is None:
             misfit, changes = _calibrated(misfit, current)
-        prior = _UNIFORM * _noise(misfit, misfit.rescored(current)) / misfit.sizes.scale**2
-        summary = Expansion.ridge(misfit.sizes.centre, prior * ~context.model.traits.jumps)
-        if memory.summary is not None:
-            summary += memory.summary
-        misfit = misfit.replaced(summary=summary * (1 / total))
-        search, current = invopt.Search(misfit, _SHARE), misfit.rescored(current)
+        misfit = _with_prior(misfit, misfit.rescored(current), memory)
+        search = invopt.Search(misfit, _SHARE, wary=state.get("wait", 1) == 1)
+        current = misfit.rescored(current)
         best = search.improve(search.solvable(state["theta"]))
         if due or (state["excess"] > _ALARM and invopt.lacks_fit(misfit, best)):
             best = search.run(best)
+        if search.plainly_beats(best, current):
+            # The prior was as strong as the old estimate's residuals were large.
+            search.misfit = misfit = _with_prior(misfit, best, memory)
+            best = search.polish(misfit.rescored(best), thoroughly=False)
         if getattr(context.loss, "learns_noise", False):
             best, changes = _with_law(search, best, state, memory, due)
         else:
@@ -157,6 +158,7 @@ class Newton:
         # Where searches gain nothing, the rows are only wild, and alarms are heeded less often.
         gained = search.plainly_beats(best, misfit.rescored(current))
         in_vain = state.get("excess", 0) > _ALARM and not gained
+        wait = 1 if gained else min(state.get("wait", 1) * 2**in_vain, _LONGEST_WAIT)
         return {
             **state,
             **attrs.asdict(misfit.sizes),
@@ -167,10 +169,20 @@ class Newton:
             "noise": noise,
             "excess": 0.0,
             "wild": 0.0,
-            "wait": min(2 * state["wait"], _LONGEST_WAIT) if in_vain else 1,
+            "wait": wait,
             "last_search": t,
             "next_search": 2 * t if due else state["next_search"],
         }
+
+
+def _with_prior(misfit: Misfit, score: Score, memory: Memory) -> Misfit:
+    """Add the memory's summary, and a weak pull that keeps the first few rows from overfitting."""
+    sizes, jumps = misfit.sizes, misfit.context.model.traits.jumps
+    ranges = np.maximum(sizes.scale, 2 * np.abs(score.theta - sizes.centre))
+    summary = Expansion.ridge(sizes.centre, _UNIFORM * _noise(misfit, score) / ranges**2 * ~jumps)
+    if memory.summary is not None:
+        summary += memory.summary
+    return misfit.replaced(summary=summary * (1 / memory.rows.weights.sum()))
 
 
 def _with_law(

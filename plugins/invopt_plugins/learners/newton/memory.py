@@ -79,6 +79,10 @@ class Memory:
         squares = held.misfit(search.context).replaced(sizes=search.misfit.sizes)
         rest, score = held.at(squares.on(self.rows[folded]), best.theta)
         summary = rest.of_rows(score) * rest.data.weights.sum()
+        # A descent's curvature only has to be safe, but a summary's says what the rows are worth.
+        acting = summary.hessian.diagonal() > 0
+        worth = invopt.ScoreSums.of(rest, score, 0 * held.steps, 0).hessian
+        summary = attrs.evolve(summary, hessian=worth * acting * acting[:, None])
         if self.summary is not None:
             summary += self.summary
         fresh, score = held.at(squares.on(self.rows[self.fresh :]), best.theta)
