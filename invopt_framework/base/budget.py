@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from invopt_framework.base.arrays import Floats
 from invopt_framework.base.errors import InputError
+
+_GRACE = 0.05
+"""A solver is given these seconds beyond the limit, so that its stop is never taken for a failure."""
 
 
 class OutOfTime(BaseException):
@@ -32,6 +36,7 @@ class Budget:
         self.spent = self.planned = 0.0
         self.best: Floats | None = None
         self.progress: Callable[[int, int], None] | None = None
+        self._stoppable = False
 
     @property
     def seconds_left(self) -> float:
@@ -45,3 +50,24 @@ class Budget:
         self.spent += work
         if self.progress is not None and self.planned:
             self.progress(int(min(self.spent, self.planned)), int(self.planned))
+
+    @contextlib.contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """Let the time limit stop the solves in a block. Others, such as predictions, run on."""
+        before, self._stoppable = self._stoppable, True
+        try:
+            yield
+        finally:
+            self._stoppable = before
+
+    def charge(self, work: float) -> None:
+        """Count a solve's work. Within `stoppable`, this may raise `OutOfTime`."""
+        self.spent += work
+        if self._stoppable:
+            self.spend(0.0)
+
+    def seconds_for_solve(self, wanted: float) -> float:
+        """Return the time limit for a solve that would otherwise have this one."""
+        if not self._stoppable or self.deadline == math.inf:
+            return wanted
+        return min(wanted, max(self.seconds_left, 0.0) + _GRACE)

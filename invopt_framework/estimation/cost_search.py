@@ -233,8 +233,8 @@ class CostSearch:
         steps = self.rng.normal(size=shape) * self.free * self.scale * reach[:, None]
         steps = self.region.clip(theta + steps / self.free.sum() ** 0.25) - theta
         for moves in (0 * steps, 10 * lean), (steps, None):
-            misfit.context.budget.spend(misfit.forward.cost)
-            self._add(misfit.score(self.forward.solve_near(theta, *moves)))
+            with misfit.forward.metered():
+                self._add(misfit.score(self.forward.solve_near(theta, *moves)))
 
     def _add(self, score: Score) -> int:
         return self.pool.add(*self._member(score), score.decisions.solved)

@@ -22,10 +22,10 @@ def made_solvable(
 ) -> tuple[Floats, Region]:
     """Move θ as little as it takes for the rows to have optima. Return it with the cut region."""
     for _ in range(_MOST_CUTS):
-        smaller = solvable_region(context, region, forward, forward.solve(theta), scale)
+        with forward.metered():
+            smaller = solvable_region(context, region, forward, forward.solve(theta), scale)
         if smaller is None:
             break
-        context.budget.spend(forward.cost)
         try:
             region, theta = smaller, smaller.project(theta, scale)
         except SolveError:

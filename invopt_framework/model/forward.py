@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
@@ -21,24 +22,36 @@ if TYPE_CHECKING:
 
 
 class Forward(abc.ABC):
-    """A solution map on the rows in `data`. Components keep what they derive in `kept`.
-
-    `extra_cost` gathers work beyond `cost`, such as resolving ties, until a budget is charged.
-    """
+    """A solution map on the rows in `data`. Components keep what they derive in `kept`."""
 
     def __init__(self, model: Model, data: Observations, solver: Solver) -> None:
         self.model, self.data, self.solver = model, data, solver
-        self.extra_cost = 0.0
         self.kept: dict[str, Any] = {}
+        self._passes, self._charged = 0, 0.0
 
     @abc.abstractmethod
     def solve(self, theta: Floats) -> Decisions:
         """Return an optimal decision for each row."""
 
     @property
-    def cost(self) -> float:
-        """A rough count of the microseconds in a pass over the rows, by which work is counted."""
+    def overhead(self) -> float:
+        """The nominal microseconds in a pass, beyond what is charged to the solver's budget."""
         return 200.0 + self.data.values.size
+
+    @property
+    def cost(self) -> float:
+        """The mean work of the `metered` passes so far, in nominal microseconds."""
+        return self.overhead + self._charged / max(self._passes, 1)
+
+    @contextlib.contextmanager
+    def metered(self) -> Iterator[None]:
+        """Charge a block to the budget as one pass, which the time limit may stop at any solve."""
+        budget = self.solver.budget
+        budget.spend(self.overhead)
+        before = budget.spent
+        with budget.stoppable():
+            yield
+        self._passes, self._charged = self._passes + 1, self._charged + budget.spent - before
 
     def natural_sizes(self, theta: Floats) -> Floats:
         """Return the size at which each unknown matters, or NaN where the map cannot tell."""

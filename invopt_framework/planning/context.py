@@ -56,7 +56,7 @@ class Context:
         self.model: Model = plan.task.model
         self.solver = solver or Solver(plan.backends, plan.automatic_backend)
         self.region = region or Region(self.model.unknowns, self.solver)
-        self.budget = budget or Budget()
+        self.budget = self.solver.budget = budget or Budget()
         self.loss: Any = plan.loss.component
         self.reformulation: Any = plan.reformulation.component
         self.table: Observations | None = None

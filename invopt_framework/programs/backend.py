@@ -6,7 +6,11 @@ from invopt_framework.programs.program import Feature, Program, Solution
 
 
 class Session(Protocol):
-    """A solver that is kept open on one program."""
+    """A solver that is kept open on one program.
+
+    It may add up its `work`, in nominal microseconds that follow from counts such as iterations
+    and never from a clock. Without that, a fit's budget is charged only by the program's size.
+    """
 
     def solve(self, program: Program, time_limit: float, start: Solution | None) -> Solution:
         """Solve a program that differs from the opened one at most in cost, constant and bounds.

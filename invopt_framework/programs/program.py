@@ -68,6 +68,11 @@ class Program:
         return self.matrix.shape[0]
 
     @property
+    def size(self) -> int:
+        """The number of variables, rows and entries of the matrices, by which work is counted."""
+        return len(self.lower) + len(self.matrix.rows) + len(self.hessian.rows)
+
+    @property
     def features(self) -> frozenset[Feature]:
         """What the program holds beyond an LP."""
         return _FEATURES[len(self.hessian.rows) > 0, len(self.integer) > 0, len(self.pairs) > 0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 
+from invopt_framework.base.budget import Budget
 from invopt_framework.base.errors import InvoptError
 from invopt_framework.programs.backend import Backend, Session
 from invopt_framework.programs.checks import EXACT, fault
@@ -14,15 +15,21 @@ from invopt_framework.programs.quiet import stdout_diverted
 
 _UNDISTURBED = contextlib.nullcontext()
 
+_CALL_WORK, _WORK_PER_NUMBER = 100, 0.25
+"""The nominal microseconds that it takes to hand a program over, and to check the answer."""
+
 
 class Sessions:
     """Sessions on programs that share their matrices, opened as they are needed.
 
-    `backends` is in order of preference. The name of each that runs is added to `used`.
+    `backends` is in order of preference. The name of each that runs is added to `used`, and
+    its work is charged to the `budget`.
     """
 
-    def __init__(self, backends: Mapping[str, Backend], used: set[str]) -> None:
-        self.backends, self.used = backends, used
+    def __init__(
+        self, backends: Mapping[str, Backend], used: set[str], budget: Budget | None = None
+    ) -> None:
+        self.backends, self.used, self.budget = backends, used, budget or Budget()
         self.open: dict[tuple[str, bool], Session] = {}
 
     def convex(
@@ -54,16 +61,22 @@ class Sessions:
         """Return a backend's own answer. Whatever its solver raises is a failure."""
         backend, key = self.backends[name], (name, len(program.pairs) + len(program.integer) > 0)
         self.used.add(name)
+        work = _CALL_WORK + _WORK_PER_NUMBER * program.size
         try:
             with _UNDISTURBED if getattr(backend, "silent", False) else stdout_diverted:
                 if key not in self.open:
                     self.open[key] = backend.open(program)
-                return self.open[key].solve(program, time_limit, start)
+                session = self.open[key]
+                before = getattr(session, "work", 0)
+                solution = session.solve(program, self.budget.seconds_for_solve(time_limit), start)
+                work += getattr(session, "work", 0) - before
         except (InvoptError, MemoryError, TimeoutError):
             raise
         except Exception as error:
             self.open.pop(key, None)
-            return Solution("failed", message=f"{type(error).__name__}: {error}")
+            solution = Solution("failed", message=f"{type(error).__name__}: {error}")
+        self.budget.charge(round(work))
+        return solution
 
 
 def _checked(name: str, program: Program, solution: Solution) -> Solution:

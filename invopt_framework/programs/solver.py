@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +12,7 @@ import attrs
 import numpy as np
 
 from invopt_framework.base.arrays import Mask, Sparse
+from invopt_framework.base.budget import Budget
 from invopt_framework.base.errors import PlanningError, SolveError
 from invopt_framework.programs.backend import Backend
 from invopt_framework.programs.branching import Search
@@ -39,16 +41,26 @@ def can_solve(backend: Backend, features: frozenset[Feature]) -> bool:
 
 
 class Solver:
-    """The backends of a plan. With several, a program goes to the next if one fails on it."""
+    """The backends of a plan. With several, a program goes to the next if one fails on it.
+
+    Every solve is charged to the `budget`.
+    """
 
     def __init__(self, backends: Mapping[str, Backend], automatic: bool = False) -> None:
         self.backends = dict(backends)
         self.automatic = automatic
         self.used: set[str] = set()
+        self.budget = Budget()
         self.spread: Callable[..., list[Any]] | None = None
         self._rankings: dict[object, dict[str, Backend]] = {}
         limits = [getattr(backend, "time_limit", None) for backend in backends.values()]
         self.time_limit: float = min(math.inf if limit is None else limit for limit in limits)
+
+    def for_worker(self) -> Solver:
+        """Return the same solver with a budget of its own, for its owner to charge afterwards."""
+        other = copy.copy(self)
+        other.budget = Budget()
+        return other
 
     def ranked(self, program: Program) -> dict[str, Backend]:
         """Return the backends that can solve a program, best first."""
@@ -93,7 +105,7 @@ class Opened:
     def __init__(self, solver: Solver, program: Program) -> None:
         self.solver, self.program, self.scaling = solver, program, Scaling.of(program)
         self._backends = solver.ranked(program)
-        self._sessions = Sessions(self._backends, solver.used)
+        self._sessions = self._new_sessions()
 
     def fits(self, program: Program) -> bool:
         """Say whether a program shares the opened one's matrices."""
@@ -122,7 +134,10 @@ class Opened:
     def _rescale(self, program: Program) -> None:
         old, self.program, self.scaling = self.scaling, program, Scaling.of(program)
         if old is not self.scaling:
-            self._sessions = Sessions(self._backends, self.solver.used)
+            self._sessions = self._new_sessions()
+
+    def _new_sessions(self) -> Sessions:
+        return Sessions(self._backends, self.solver.used, self.solver.budget)
 
     def _finite_search(self, program: Program, guess: Mask | None, limit: float | None) -> Solution:
         limit, at = self.solver.time_limit if limit is None else limit, program.integer
@@ -152,9 +167,7 @@ class Opened:
 
     def _search(self, program: Program, guess: Mask | None, time_limit: float) -> Solution:
         # With a gap, the relaxation's Hessian is not the program's, so no session can be kept.
-        sessions = self._sessions
-        if program.gap is not None:
-            sessions = Sessions(self._backends, self.solver.used)
+        sessions = self._sessions if program.gap is None else self._new_sessions()
         search = Search(program, sessions, time.monotonic() + time_limit)
         name, backend = next(iter(self._backends.items()))
         if solves_natively(backend, program.features):

@@ -16,6 +16,7 @@ import numpy as np
 from invopt_framework.base.arrays import Floats, Mask, Sparse, largest
 from invopt_framework.programs.program import ActiveSets, Program
 from invopt_framework.qp.batches import Batch
+from invopt_framework.qp.parametric import ParametricProgram
 
 DENSE_SIZE = 64
 """Up to this many variables and rows, systems are solved densely and all at once."""
@@ -32,6 +33,14 @@ _FEASIBILITY = 1e-11
 def is_vectorised(n: int, m: int, separable: bool) -> bool:
     """Say whether the systems of many rows are solved in one go."""
     return n + m <= DENSE_SIZE or (separable and m <= 16 and n <= 1000)
+
+
+def system_work(program: ParametricProgram, rows: int) -> int:
+    """Return the nominal microseconds in solving the systems of some rows, and checking them."""
+    size = program.n + program.m
+    if is_vectorised(program.n, program.m, separable := is_separable(program.hessian)):
+        return round(150 + rows * size * (0.1 if separable else 0.3 + size / 100))
+    return round(rows * (400 + 0.25 * len(program.base)))
 
 
 def is_separable(hessian: Sparse) -> bool:

@@ -77,11 +77,11 @@ class Barrier(Forward):
         self._last: tuple[Decisions, _Iterate, Floats] | None = None
 
     @property
-    def cost(self) -> float:
+    def overhead(self) -> float:
+        """Mostly that of the Jacobians, since each Newton step is charged by itself."""
         program, (rows, columns), p = self.program, self.data.values.shape, len(self.model.unknowns)
         numbers = rows * len(program.base)
-        solves = min(p, columns)
-        return float(2500 + numbers * (0.4 + 0.006 * solves) + rows * columns * p * p * 3e-5)
+        return float(800 + numbers * 0.006 * min(p, columns) + rows * columns * p * p * 3e-5)
 
     def solve(self, theta: Floats) -> Decisions:
         program, count = self.program, len(self.data)
@@ -98,6 +98,7 @@ class Barrier(Forward):
         with np.errstate(all="ignore"):
             for step in range(_MOST_STEPS):
                 point, stiffness, solved = self._step(batch, bounds, point)
+                self.solver.budget.charge(self.systems.work)
                 if solved.all():
                     break
                 if step == _WARM_STEPS and self._start is not None:

@@ -50,16 +50,11 @@ class QpForward(Forward):
         self._measured = equilibrated
 
     @property
-    def cost(self) -> float:
+    def overhead(self) -> float:
         program, rows = self.program, len(self.data)
-        size = program.n + program.m
         if self.solver.automatic and (points := program.point_count):
             return 400 + rows * points * (1 + program.m) * 0.005
-        if len(program.integer):
-            return rows * (1500.0 + 20 * size)
-        if size <= DENSE_SIZE:
-            return 1000 + rows * size * (0.3 if program.definite else 2.0)
-        return rows * (200 + 0.3 * len(program.base))
+        return 400 + rows * len(program.base) * 0.02
 
     def chunks(self, width: int = 1) -> Iterator[slice]:
         """Divide the rows so that `width` numbers for each constraint of each fit in memory."""
@@ -181,9 +176,11 @@ class QpForward(Forward):
         quick = program.definite and program.n + program.m <= DENSE_SIZE
         step = LARGE_TABLE * 16 if quick and not len(program.integer) else LARGE_TABLE // 4
         cuts = [slice(top, top + step) for top in range(0, len(self.data), step)]
+        spread = self.solver.spread if len(cuts) > 1 else None
         parts = [
             attrs.evolve(
                 whole,
+                solver=self.solver if spread is None else self.solver.for_worker(),
                 features=whole.features[rows],
                 perturbation=None if whole.perturbation is None else whole.perturbation[rows],
                 last=None if whole.last is None else whole.last[rows],
@@ -191,16 +188,16 @@ class QpForward(Forward):
             )
             for rows in cuts
         ]
-        spread = self.solver.spread if len(parts) > 1 else None
         solved = map(_solved, parts) if spread is None else spread(_solved, parts)
-        for rows, (part, used) in zip(cuts, solved, strict=True):
+        for rows, (part, used, work) in zip(cuts, solved, strict=True):
             for name in ("x", "duals", "active", "outcome"):
                 getattr(found, name)[rows] = getattr(part, name)
             self.solver.used |= used
+            self.solver.budget.charge(0 if spread is None else work)
 
 
-def _solved(chunk: Chunk) -> tuple[Decisions, set[str]]:
+def _solved(chunk: Chunk) -> tuple[Decisions, set[str], float]:
     found = Decisions.blank(chunk.theta, len(chunk.features), chunk.program.n, chunk.program.m)
     chunk.solve(found)
     chunk.opened = None
-    return found, chunk.solver.used
+    return found, chunk.solver.used, chunk.solver.budget.spent

@@ -18,9 +18,15 @@ _DENSE_SIZE = 16
 _REGULARISATION = 1e-7
 """Keeps the factors stable. It changes only the steps, and not the point that they lead to."""
 
+_FLOPS = 1000
+"""The multiplications that a factorisation does in a nominal microsecond."""
+
 
 class NewtonSystems:
-    """The systems of `count` rows of a program."""
+    """The systems of `count` rows of a program.
+
+    `work` is the nominal microseconds in a Newton step, with the factors' fill once that is known.
+    """
 
     def __init__(self, program: ParametricProgram, count: int) -> None:
         hessian, matrix, n = program.hessian, program.matrix, program.n
@@ -33,6 +39,7 @@ class NewtonSystems:
         self.columns = np.concatenate((each, hessian.columns[self.above], n + matrix.rows))
         self.order = np.lexsort((self.rows, self.columns))
         self._dense = np.zeros((count if self.size <= _DENSE_SIZE else 0, self.size, self.size))
+        self.work = round(400 + 0.1 * count * len(program.base))
         self._upper: Any = None
         self._factors: Any = None
 
@@ -72,3 +79,5 @@ class NewtonSystems:
         starts = np.append(0, np.cumsum(np.tile(np.bincount(self.columns), self.count)))
         self._upper = scipy.sparse.csc_matrix((values, rows, starts))
         self._factors = qdldl.Solver(self._upper, upper=True)
+        fill = np.diff(self._factors.factors()[0].indptr).astype(float)
+        self.work += round(fill @ fill / _FLOPS)

@@ -11,7 +11,7 @@ import numpy as np
 from invopt_framework.base.arrays import Floats, Indices, Scatter, Sparse
 from invopt_framework.model.decisions import Decisions
 from invopt_framework.model.model import Model
-from invopt_framework.qp.active_sets import ActiveSystem
+from invopt_framework.qp.active_sets import ActiveSystem, system_work
 from invopt_framework.qp.parametric import ParametricProgram, Terms
 
 if TYPE_CHECKING:
@@ -88,6 +88,7 @@ def derivatives(
     right[:, program.integer] = 0.0
     right[part.outcome.nonzero()[0]] = 0.0
     right = ActiveSystem(batch, active).derivative(right)[0]
+    forward.solver.budget.charge(system_work(program, len(batch)))
     if scaling is not None:
         right *= np.append(scaling.columns, scaling.objective / scaling.units[n:])[:, None]
     return right[:, :n], right[:, n:]

@@ -14,7 +14,7 @@ from invopt_framework.programs.checks import fault
 from invopt_framework.programs.distances import squared_distance
 from invopt_framework.programs.program import Program, Quadratic, Solution
 from invopt_framework.programs.projections import closest
-from invopt_framework.qp.active_sets import TOLERANCE, ActiveSystem, active_sets
+from invopt_framework.qp.active_sets import TOLERANCE, ActiveSystem, active_sets, system_work
 from invopt_framework.qp.batches import Batch
 from invopt_framework.qp.enumeration import optima
 from invopt_framework.qp.sensitivity import objective_rows
@@ -22,7 +22,6 @@ from invopt_framework.qp.sensitivity import objective_rows
 if TYPE_CHECKING:
     from invopt_framework.qp.forward import QpForward
 
-_SOLVE_COST = 1000
 _REMEMBERED_CELLS = 10_000_000
 
 
@@ -183,6 +182,7 @@ def _suspects(
     # Pulling the decision towards the record moves it without end only along a tie.
     right = np.zeros((*strong.shape, 1))
     right[:, :n, 0] = pull * (strong[:, :n] == 0)
+    forward.solver.budget.charge(system_work(model.program, len(batch)))
     return strong, primal & ActiveSystem(batch, strong).derivative(right)[1][:, 0], dual
 
 
@@ -231,6 +231,5 @@ def _closest_alike(
     if len(known) > _REMEMBERED_CELLS // len(x):
         known.clear()
     if key not in known or fault(face, Solution("time-limit", known[key]), TOLERANCE):
-        forward.extra_cost += _SOLVE_COST + face.n**2 / 20
         known[key] = closest(forward.solver, face, distance, x)
     return known[key]

@@ -20,6 +20,8 @@ _INFINITY = 1e30
 _ROOM = 1e-8
 _SETTINGS = {"primal_tol": 1e-9, "eta_prox": 1e-9, "eq_reduction": -1, "iter_limit": 20_000}
 _LEAST_PATIENCE, _SECONDS_PER_FLOP = 1.0, 1e-8
+_CELLS_IN_A_MICROSECOND = 2000
+"""An iteration reads each cell of the dense constraints once."""
 
 
 @attrs.frozen
@@ -50,6 +52,7 @@ class DaqpSession:
         self.first = True
         self.cost: Floats | None = None
         self.limit = math.inf
+        self.work = 0.0
 
     def solve(self, program: Program, time_limit: float, start: Solution | None) -> Solution:
         # A cycling solve factors anew at each of its iterations, which then bound nothing.
@@ -77,7 +80,7 @@ class DaqpSession:
         sense = (lower == upper) * _EQUALITY
         # Most sessions solve once, for which a workspace costs more than it saves.
         if first or not len(program.hessian.rows):
-            solution = _solve_once(program, lower, upper, sense, time_limit)
+            solution = self._solve_once(program, lower, upper, sense, time_limit)
         else:
             solution = self._solve_again(program, lower, upper, sense, time_limit)
         if solution.status in ("unbounded", "failed") or (
@@ -86,7 +89,7 @@ class DaqpSession:
             # DAQP can take its first step, which only reaches the equalities, for an endless ray,
             # and can miss a feasible set that is a single point. A little room cures both.
             lower, upper = lower - _ROOM * (1 + np.abs(lower)), upper + _ROOM * (1 + np.abs(upper))
-            solution = _solve_once(program, lower, upper, 0 * sense, time_limit)
+            solution = self._solve_once(program, lower, upper, 0 * sense, time_limit)
             return invopt.refine(program, solution)
         return solution
 
@@ -106,7 +109,24 @@ class DaqpSession:
             if time_limit != self.limit:
                 self.model.settings = {"time_limit": time_limit}
                 self.limit = time_limit
-            return _solution(*self.model.solve())
+            return self._read(program, *self.model.solve())
+        return Solution(_STATUS.get(flag, "failed"), message=f"exit flag {flag}")
+
+    def _solve_once(
+        self, program: Program, lower: Floats, upper: Floats, sense: np.ndarray, time_limit: float
+    ) -> Solution:
+        """Solve with no workspace. An LP always does, since a workspace needs a Hessian."""
+        hessian = program.hessian.dense if len(program.hessian.rows) else None
+        problem = (hessian, program.cost.copy(), program.matrix.dense, upper, lower, sense)
+        answer = _library().solve(*problem, time_limit=time_limit, **_settings(program))
+        return self._read(program, *answer)
+
+    def _read(
+        self, program: Program, x: Floats, _: float, flag: int, details: dict[str, Any]
+    ) -> Solution:
+        self.work += details["iterations"] * len(x) * len(program.lower) / _CELLS_IN_A_MICROSECOND
+        if flag == 1:
+            return Solution("optimal", x, -details["lam"])
         return Solution(_STATUS.get(flag, "failed"), message=f"exit flag {flag}")
 
 
@@ -117,27 +137,12 @@ def _library() -> Any:
     return daqp
 
 
-def _solve_once(
-    program: Program, lower: Floats, upper: Floats, sense: np.ndarray, time_limit: float
-) -> Solution:
-    """Solve with no workspace. An LP always does, since a workspace needs a Hessian."""
-    hessian = program.hessian.dense if len(program.hessian.rows) else None
-    problem = (hessian, program.cost.copy(), program.matrix.dense, upper, lower, sense)
-    return _solution(*_library().solve(*problem, time_limit=time_limit, **_settings(program)))
-
-
 def _settings(program: Program) -> dict[str, float]:
     """Regularise in step with the costs that meet no curvature: rounding grows as their ratio."""
     if not len(program.hessian.rows):
         return _SETTINGS
     flat = np.abs(program.cost) * (program.hessian.main_diagonal == 0)
     return _SETTINGS | {"eps_prox": -max(1e-3 * flat.item(flat.argmax()), 1e-6)}
-
-
-def _solution(x: Floats, _: float, flag: int, details: dict[str, Any]) -> Solution:
-    if flag == 1:
-        return Solution("optimal", x, -details["lam"])
-    return Solution(_STATUS.get(flag, "failed"), message=f"exit flag {flag}")
 
 
 @invopt.hookimpl

@@ -113,6 +113,12 @@ class GurobiSession(CheckedSession):
         self.rows.RHS = np.where(below, lower, upper)
         return True
 
+    def counts(self) -> tuple[float, float]:
+        pivots, nodes, interior = (
+            getattr(self.model, name, 0) for name in ("IterCount", "NodeCount", "BarIterCount")
+        )
+        return pivots + nodes, interior
+
     def run(
         self, program: Program, settings: Settings, time_limit: float, start: Solution | None
     ) -> Solution:

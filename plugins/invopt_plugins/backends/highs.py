@@ -121,6 +121,12 @@ class HighsSession(CheckedSession):
             solvers.interruptible(self._run, self._stopper())
         return self._read(program, settings)
 
+    def counts(self) -> tuple[float, float]:
+        info = self.highs.getInfo()
+        pivots = info.simplex_iteration_count, info.qp_iteration_count, info.mip_node_count
+        # A count is -1 where its method did not run.
+        return sum(max(count, 0) for count in pivots), max(info.ipm_iteration_count, 0)
+
     def _run(self) -> None:
         # A thread's first solve fixes its number of workers, and any other is then an error.
         self._set({"threads": self.highs.getThreadSchedulerNumThreads() or 1})

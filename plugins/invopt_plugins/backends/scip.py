@@ -92,6 +92,12 @@ class ScipSession(CheckedSession):
         for weight, columns, form in _squares(program.hessian):
             self._add_square(weight, columns, form, -float(program.cost[columns] @ form) / weight)
 
+    def counts(self) -> tuple[float, float]:
+        # SCIP has no counts before its search begins, or after an error.
+        if self.model.getStageName() not in ("SOLVING", "SOLVED"):
+            return 0, 0
+        return self.model.getNLPIterations() + self.model.getNTotalNodes(), 0
+
     def _add_square(self, weight: float, columns: Indices, form: Floats, centre: float) -> None:
         """Add `weight (form' x[columns])² / 2` to the objective, through an epigraph."""
         import pyscipopt

@@ -12,8 +12,12 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats, Program, Solution, Sparse
+from invopt_plugins.backends import solvers
 
 Settings: TypeAlias = Mapping[str, Any]
+
+_REFINING = 5
+"""Refining an answer takes about as long as this many factorisations by a solver."""
 
 
 class CheckedSession(abc.ABC):
@@ -25,6 +29,7 @@ class CheckedSession(abc.ABC):
     def __init__(self, settings: Sequence[Settings]) -> None:
         self.attempts = list(settings)
         self.loaded: Program | None = None
+        self.work = 0.0
 
     @abc.abstractmethod
     def load(self, program: Program) -> None:
@@ -43,6 +48,10 @@ class CheckedSession(abc.ABC):
         "unbounded" is only a suspicion, which also stands for "infeasible or unbounded". A
         failure may carry the point at which the solver gave up, and duals may be left out.
         """
+
+    def counts(self) -> tuple[float, float]:
+        """Return the last run's pivots and nodes, and its interior-point iterations, if known."""
+        return 0, 0
 
     @abc.abstractmethod
     def another(self, program: Program) -> CheckedSession:
@@ -83,6 +92,8 @@ class CheckedSession(abc.ABC):
             ended = found.status in ("infeasible", "time-limit")
             return Solution(found.status, message=found.message), ended
         refined = invopt.refine(program, found)
+        if refined.x is not found.x:
+            self.work += solvers.work(program, factorisations=_REFINING)
         if refined is not found or found.status == "failed":
             return refined, refined is not found and not _is_adrift(program, found.x)
         wrong = "no duals prove its point" if found.duals is None else invopt.fault(program, found)
@@ -99,6 +110,7 @@ class CheckedSession(abc.ABC):
             self.load(program)
         left = deadline - time.monotonic()
         found = self.run(program, settings, left, start) if left > 0 else Solution("time-limit")
+        self.work += solvers.work(program, *self.counts()) if left > 0 else 0
         # Copies, since a caller may change its arrays in place before it asks again.
         vectors = (program.cost.copy(), program.matrix, program.lower.copy(), program.upper.copy())
         self.loaded = Program(*vectors, program.hessian)
@@ -109,7 +121,9 @@ class CheckedSession(abc.ABC):
 
         def solved(linear: Program) -> Solution:
             session = self.another(linear)
-            return session._attempt(linear, session.attempts[0], deadline, None)[0]
+            found = session._attempt(linear, session.attempts[0], deadline, None)[0]
+            self.work += session.work
+            return found
 
         n = program.n
         point = solved(attrs.evolve(program, cost=np.zeros(n), hessian=Sparse((n, n))))

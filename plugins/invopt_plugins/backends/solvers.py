@@ -24,6 +24,21 @@ SMALL = 300
 _HEAVIER = 2e-9
 """Twice the share by which the core lets a Hessian fall short of convex."""
 
+_SEARCH_START, _SEARCH_FACTOR = 2000, 10
+"""A search spends this work on presolve, and this many times its LPs' on cuts and heuristics."""
+
+
+def work(program: Program, pivots: float = 0, factorisations: float = 0) -> float:
+    """Return the nominal microseconds in one call to a sparse solver, from what it counted.
+
+    A node of a search counts as a pivot. A pivot touches only a part of a large sparse program.
+    """
+    each = 2 + 0.2 * program.size**0.5
+    start = 200 + 0.3 * program.size * (1 + factorisations)
+    if len(program.integer) or len(program.pairs):
+        start, each = start + _SEARCH_START, each * _SEARCH_FACTOR
+    return float(start + pivots * each)
+
 
 def interruptible(work: Callable[[], _T], stop: Callable[[], object]) -> _T:
     """Do `work` in a thread, since Python sees no Ctrl-C while its own is inside a solver."""
