@@ -155,14 +155,12 @@ class Misfit:
         return not score.failed and bool((squares <= self.resolution).all())
 
     def __call__(self, theta: Floats) -> Score:
-        self.context.budget.spend(self.forward.cost)
-        return self.score(self.forward.solve(theta))
+        with self.forward.metered():
+            return self.score(self.forward.solve(theta))
 
     def score(self, decisions: Decisions) -> Score:
         """Score decisions that are already solved."""
         residuals = self.forward.resolved(decisions) - self.data.values
-        self.context.budget.spent += self.forward.extra_cost
-        self.forward.extra_cost = 0.0
         if self.missing is not None:
             residuals[self.missing] = 0.0
         failed = np.flatnonzero(decisions.outcome)
