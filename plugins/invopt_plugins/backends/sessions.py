@@ -30,6 +30,7 @@ class CheckedSession(abc.ABC):
         self.attempts = list(settings)
         self.loaded: Program | None = None
         self.work = 0.0
+        self._helpers: dict[str, CheckedSession] = {}
 
     @abc.abstractmethod
     def load(self, program: Program) -> None:
@@ -117,22 +118,25 @@ class CheckedSession(abc.ABC):
         return found
 
     def _diagnose(self, program: Program, deadline: float) -> invopt.Status | None:
-        """Prove a program infeasible or unbounded, by a feasible point and a ray."""
+        """Prove a program infeasible or unbounded, by a feasible point and a ray.
 
-        def solved(linear: Program) -> Solution:
-            session = self.another(linear)
+        Like programs tend to fail together, so the sessions that seek these are kept warm.
+        """
+
+        def solved(sought: str, linear: Program) -> Solution:
+            session = self._helpers[sought] = self._helpers.get(sought) or self.another(linear)
             found = session._attempt(linear, session.attempts[0], deadline, None)[0]
-            self.work += session.work
+            self.work, session.work = self.work + session.work, 0.0
             return found
 
         n = program.n
-        point = solved(attrs.evolve(program, cost=np.zeros(n), hessian=Sparse((n, n))))
+        point = solved("point", attrs.evolve(program, cost=np.zeros(n), hessian=Sparse((n, n))))
         if point.status != "optimal" or point.x is None:
             return point.status if point.status in ("infeasible", "time-limit") else None
         # A ray must keep each pair as the point has it.
         rays, excess = program.rays(), (program.activity(point.x) - program.lower)[program.pairs]
         rays.upper[program.pairs[np.arange(len(excess)), excess.argmin(axis=1)]] = 0.0
-        ray = solved(rays)
+        ray = solved("ray", rays)
         if ray.status != "optimal" or ray.x is None:
             return "time-limit" if ray.status == "time-limit" else None
         return "unbounded" if rays.cost @ ray.x < -1e-9 else None
