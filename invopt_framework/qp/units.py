@@ -16,6 +16,9 @@ from invopt_framework.qp.parametric import ParametricProgram
 if TYPE_CHECKING:
     from invopt_framework.qp.forward import QpForward
 
+_TELLING = 0.25
+"""A smaller share of the objective's terms may be only penalties, and is not typical of it."""
+
 
 def with_program(model: Model, program: ParametricProgram) -> Model:
     """Return the model with another program over the same variables."""
@@ -60,13 +63,17 @@ class Magnitudes:
         x, rows = units[: program.n], units[program.n :]
         prices = records / observed.dual.scaled(1.0, 1 / rows).row_sizes()
 
-        def term(at: Floats) -> float:
+        def terms(at: Floats) -> Floats:
             problem = program.typical(data.features, at)
-            return _middle(np.abs(problem.cost) * x + problem.hessian.main_diagonal * x * x)
+            return np.abs(problem.cost) * x + problem.hessian.main_diagonal * x * x
 
-        known = max(term(np.zeros(len(theta))), _middle(prices[observed.is_dual]))
-        spread = 0.0 if sizes is None else term(sizes / 4)
-        return cls(units, max(term(theta), spread) or known or 1.0, known)
+        given = terms(np.zeros(len(theta)))
+        # Without its unknown cost, a term may be only a slight curvature, which measures nothing.
+        whole = np.delete(given, program.unknown_terms("cost").slot)
+        enough = np.count_nonzero(whole) >= _TELLING * np.count_nonzero(given)
+        known = max(_middle(given), _middle(whole) * enough, _middle(prices[observed.is_dual]))
+        spread = 0.0 if sizes is None else _middle(terms(sizes / 4))
+        return cls(units, max(_middle(terms(theta)), spread) or known or 1.0, float(known))
 
     def of_unknowns(self, forward: QpForward) -> Floats:
         """Return the value at which each unknown is as large as the numbers beside it."""
