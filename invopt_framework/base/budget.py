@@ -12,7 +12,7 @@ from invopt_framework.base.arrays import Floats
 from invopt_framework.base.errors import InputError
 
 _GRACE = 0.05
-"""A solver is given these seconds beyond the limit, so that its stop is never taken for a failure."""
+"""A solver gets these seconds beyond the limit, so that its stop is not taken for a failure."""
 
 
 class OutOfTime(BaseException):

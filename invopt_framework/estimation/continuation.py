@@ -7,6 +7,7 @@ the fewer local minima it has.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -27,16 +28,17 @@ _WORTHWHILE = 10.0
 
 _STEPS = 8
 _TOLERANCE = 2e-3
-_MOST_CELLS = 60_000
-_FEWEST_ROWS = 8
+_MOST_CELLS, _FEWEST_ROWS = 30_000, 8
+"""The path only gives a start, and its solves are the dearest, so a wide model uses few rows."""
+
 _PRIOR_WEIGHT = 0.3
 """The fall in log-likelihood, twice over, for an unknown that is one scale from its centre."""
 
 
 def follow_path(
     misfit: Misfit, theta: Floats, mus: tuple[float, ...], lean: float, balance: bool
-) -> Floats:
-    """Return the fit on the central path at the last of the `mus`, starting from θ.
+) -> Iterator[Floats]:
+    """Yield the fit on the central path at each of the `mus` in turn, starting from θ.
 
     The path leans towards the records by `lean` times √μ, which outweighs the barrier and still
     vanishes. With `balance`, the columns are weighted afresh at each μ.
@@ -63,6 +65,6 @@ def follow_path(
         score = smoothed.rescored(score)
         found = minimise(smoothed, score, region, scale, _STEPS, _TOLERANCE)
         theta = found.theta
+        yield theta
         if count >= len(stages) and not found.beats(score, _WORTHWHILE / smoothed.cells):
-            break
-    return theta
+            return

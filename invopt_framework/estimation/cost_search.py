@@ -7,12 +7,16 @@ centre of the costs that fit as well, so that it rests on no tie.
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import cast
 
+import attrs
 import numpy as np
 
 from invopt_framework.base.arrays import Floats
+from invopt_framework.estimation.allowance import Allowance
 from invopt_framework.estimation.noise import lacks_fit
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.estimation.pool import Pool
@@ -21,8 +25,11 @@ from invopt_framework.estimation.surrogates import LogBarrier, Logit
 from invopt_framework.estimation.trust_region import minimise
 from invopt_framework.model.maps import Linear
 
-_TEMPERATURES = 0.1 * 0.25 ** np.arange(7)
+_TEMPERATURES = 0.1 * 0.25 ** np.arange(11)
 """As shares of the typical gap between two members."""
+
+_COLD = _TEMPERATURES[6]
+"""Below this the cooling goes on only while it gains."""
 
 _STEPS = 12
 _NATS = 0.02
@@ -34,8 +41,14 @@ _REACHES = (0.3, 0.003)
 _WIDE_REACHES = (3.0, 0.1)
 """Costs that waver also lead to distant decisions."""
 
+_LEAN = 10.0
+"""A step towards a record is this many times as long as a random one, since it is well aimed."""
+
 _LEAST_NOISE = 0.02
 """Of the loss that the pool could still remove: smaller differences between members are noise."""
+
+_FOCUS, _FOCUS_REACHES = 12, (1.0, 0.001)
+"""A pass over the worst rows solves each this many times, at steps of every size."""
 
 _EXACT = 1e-10
 _WRONG_ROWS, _KNOWN_ROWS = 0.1, 0.5
@@ -61,19 +74,29 @@ class CostSearch:
         context = misfit.context
         self.free = context.model.traits.costs & (context.region.lower < context.region.upper)
         self.region = context.region.holding(~self.free, best.theta)
-        self.pool = Pool(misfit.shares * best.decisions.solved, self.scale, *self._member(best))
+        self.pool = Pool(
+            misfit.shares * best.decisions.solved, self.scale, *self._member(best), best.residuals
+        )
         self.explored = False
 
     def holds_for(self, misfit: Misfit, score: Score) -> bool:
-        """Say whether the pool is true for an objective, and for the feasible sets of a score."""
+        """Say whether the pool can serve an objective, and the feasible sets of a score."""
         same = (score.theta == self.best.theta)[~self.free].all()
-        return misfit is self.misfit and bool(same) and not (score.failed or self.best.failed)
+        alike = misfit.forward is self.misfit.forward and misfit.data is self.misfit.data
+        serves = misfit is self.misfit or (alike and self.pool.can_reweigh)
+        return serves and bool(same) and not (score.failed or self.best.failed)
+
+    def reweigh(self, misfit: Misfit) -> None:
+        """Judge the members by an objective for which the pool holds."""
+        if misfit is not self.misfit:
+            self.misfit = misfit
+            self.pool.reweigh(functools.partial(_primal_losses, misfit))
 
     def restart(self, score: Score) -> None:
         """Go on from a score for which the pool holds."""
         self.best = score
         if self._add(score) or not self.explored:
-            self._explore(score.theta)
+            self._explore(score)
         self.explored = True
 
     def wavers(self) -> bool:
@@ -83,10 +106,13 @@ class CostSearch:
         known = self.pool.least_losses[wrong] <= exact
         return bool(wrong.mean() > _WRONG_ROWS and known.mean() > _KNOWN_ROWS)
 
-    def lower_loss(self, affordable: Callable[[], bool]) -> None:
-        """Propose and try costs, until some rounds in a row have gained nothing."""
+    def lower_loss(self, allowance: Allowance, reached: Callable[[Score], None]) -> None:
+        """Propose and try costs, until some rounds in a row have gained nothing.
+
+        `reached` is told of each better score.
+        """
         idle = 0.0
-        while affordable() and not self.misfit.is_zero(self.best):
+        while allowance.left > 0 and not self.misfit.is_zero(self.best):
             poor = lacks_fit(self.misfit, self.best)
             if idle >= _PATIENCE * (3 if poor and not self.wavers() else 1):
                 break
@@ -94,10 +120,16 @@ class CostSearch:
             added = proposal is not None and self._try(proposal)
             if self.best.beats(before, self.misfit.negligible):
                 idle = 0.0
+                reached(self.best)
             elif added:
                 idle += 0.25
+            elif not allowance.covers_a_guess(poor):
+                break
+            elif poor and idle % 2 < 1:
+                self._explore_worst()
+                idle += 1
             else:
-                self._explore(self.best.theta)
+                self._explore(self.best)
                 idle += 1
 
     def likeliest(self) -> Score:
@@ -106,7 +138,7 @@ class CostSearch:
         for _ in range(_LOGIT_ROUNDS):
             theta = list(self._annealed(theta, until_worse=True))[-1]
             before = int(self.pool.counts.sum())
-            self._explore(theta, _WIDE_REACHES)
+            self._explore(self.misfit(theta), _WIDE_REACHES)
             if self.pool.counts.sum() <= before + len(self.pool.counts) / 50:
                 break
         return self.misfit(theta)
@@ -126,7 +158,7 @@ class CostSearch:
         """Weight the rows by how often they are the first to get worse as the costs move."""
         theta, count = self.best.theta, len(self.misfit.data)
         for _ in range(_EXPLORATIONS):
-            self._explore(theta)
+            self._explore(self.best)
         cuts, rows, rises = self.pool.cuts(theta)
         if not len(rows):
             return np.zeros(count)
@@ -168,11 +200,12 @@ class CostSearch:
         smooth = self._smooth_terms() * (1 / noise) + near
         kinks = misfit.kinks and (misfit.kinks[0], misfit.kinks[1] / noise)
         previous, skipped = np.inf, 0 if until_worse else self.rng.integers(3)
-        for temperature in pool.typical_gap() * _TEMPERATURES[skipped:]:
+        gap, loss = pool.typical_gap(), np.inf
+        for share in _TEMPERATURES[skipped:]:
             misfit.context.budget.spend(
                 _STEPS * (200 + pool.parts.size / 200 + len(theta) ** 2 / 2)
             )
-            logit = Logit(smooth, kinks, pool, temperature, noise)
+            logit = Logit(smooth, kinks, pool, gap * share, noise)
             found = minimise(
                 logit, logit(theta), self.region, self.scale, _STEPS, _NATS, unit=1 / rows
             )
@@ -180,7 +213,8 @@ class CostSearch:
                 return
             theta, previous = found.theta, found.value
             yield theta
-            if pool.value(theta) <= floor and not until_worse:
+            before, loss = loss, pool.value(theta)
+            if (loss <= floor and not until_worse) or (share <= _COLD and loss >= before):
                 return
 
     def _analytic_centre(self) -> Floats:
@@ -226,21 +260,63 @@ class CostSearch:
             self.best = score
         return added
 
-    def _explore(self, theta: Floats, reaches: tuple[float, float] = _REACHES) -> None:
-        """Solve each row at nearby costs: once at random, and once leaning to its record."""
-        shape, misfit = (len(self.misfit.data), len(theta)), self.misfit
-        reach, lean = reaches[0] * (reaches[1] / reaches[0]) ** self.rng.random((2, shape[0]))
-        steps = self.rng.normal(size=shape) * self.free * self.scale * reach[:, None]
-        steps = self.region.clip(theta + steps / self.free.sum() ** 0.25) - theta
-        for moves in (0 * steps, 10 * lean), (steps, None):
-            with misfit.forward.metered():
-                self._add(misfit.score(self.forward.solve_near(theta, *moves)))
+    def _explore(self, score: Score, reaches: tuple[float, float] = _REACHES) -> None:
+        """Solve each row at nearby costs: once leaning to its record, and once at random."""
+        for steps in self._steps(score.theta, self._towards_records(score), reaches):
+            with self.misfit.forward.metered():
+                self._add(self.misfit.score(self.forward.solve_near(score.theta, steps)))
+
+    def _explore_worst(self) -> None:
+        """Spend the same two passes on only the rows that have the largest residuals."""
+        misfit, best, count = self.misfit, self.best, len(self.misfit.data)
+        largest = (misfit.cell_weights(best) * best.residuals**2).max(axis=1)
+        worst = np.argsort(-largest, kind="stable")[: math.ceil(count / _FOCUS)]
+        rows = np.repeat(worst, _FOCUS)
+        copies = misfit.on(misfit.data[rows])
+        forward = cast(Linear, copies.forward)
+        for steps in self._steps(best.theta, self._towards_records(best)[rows], _FOCUS_REACHES):
+            with copies.forward.metered():
+                found = copies.score(forward.solve_near(best.theta, steps))
+            parts = forward.objective_parts(found.decisions)
+            losses = _primal_losses(copies, found.residuals)
+            for turn in np.arange(len(rows)).reshape(-1, _FOCUS).T:
+                at = turn[found.decisions.solved[turn]]
+                self.pool.add(rows[at], parts[at], losses[at], found.residuals[at])
+
+    def _steps(
+        self, theta: Floats, towards: Floats, reaches: tuple[float, float]
+    ) -> Iterator[Floats]:
+        """Yield steps of random lengths for some rows: in the given directions, and in any."""
+        reach, lean = reaches[0] * (reaches[1] / reaches[0]) ** self.rng.random(
+            (2, len(towards), 1)
+        )
+        anywhere = self.rng.normal(size=towards.shape) / self.free.sum() ** 0.25
+        for steps in _LEAN * lean * towards, reach * anywhere:
+            yield self.region.clip(theta + steps * self.free * self.scale) - theta
+
+    def _towards_records(self, score: Score) -> Floats:
+        """Return each row's step, of up to one scale, that favours its record over its decision."""
+        primal, decisions = self.misfit.context.model.observed.primal, score.decisions
+        away = (score.residuals / primal.row_sizes() ** 2) @ primal.operator
+        recorded = attrs.evolve(decisions, x=decisions.x - away)
+        parts = self.forward.objective_parts(decisions) - self.forward.objective_parts(recorded)
+        steps = parts[:, :-1] * self.scale * self.free
+        largest: Floats = np.abs(steps).max(axis=1, keepdims=True)
+        return steps / np.where(largest > 0, largest, 1.0)
 
     def _add(self, score: Score) -> int:
-        return self.pool.add(*self._member(score), score.decisions.solved)
+        """Add a score's decisions to the pool, and count the new members."""
+        rows = np.flatnonzero(score.decisions.solved)
+        parts, losses = self._member(score)
+        return self.pool.add(rows, parts[rows], losses[rows], score.residuals[rows])
 
     def _member(self, score: Score) -> tuple[Floats, Floats]:
         """Return the decisions' objectives, and their losses on all but the dual columns."""
-        primal = ~self.misfit.context.model.observed.is_dual
-        losses = score.losses if primal.all() else self.misfit.penalty(score.residuals * primal)[0]
+        has_duals = self.misfit.context.model.observed.has_duals
+        losses = _primal_losses(self.misfit, score.residuals) if has_duals else score.losses
         return self.forward.objective_parts(score.decisions), losses
+
+
+def _primal_losses(misfit: Misfit, residuals: Floats) -> Floats:
+    """Return each row's loss on all but the dual columns."""
+    return misfit.penalty(residuals * ~misfit.context.model.observed.is_dual)[0]

@@ -7,12 +7,19 @@ no solver. That is exact wherever the pool holds the true optimum.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from invopt_framework.base.arrays import Floats, Indices, Mask
 
 _TIE = 1e-9
+"""Objectives within this share are equal, as they are to a solver."""
+
 _LEAST_WEIGHT = 1e-7
+
+_MOST_RESIDUALS = 20_000_000
+"""A pool with more than these does not keep them, and is built anew when the weights change."""
 
 
 class Pool:
@@ -22,11 +29,15 @@ class Pool:
     measures the unknowns.
     """
 
-    def __init__(self, shares: Floats, scale: Floats, parts: Floats, losses: Floats) -> None:
+    def __init__(
+        self, shares: Floats, scale: Floats, parts: Floats, losses: Floats, residuals: Floats
+    ) -> None:
         self.shares, self.origin, self.units = shares, parts, np.append(scale, 1.0)
         self.parts = np.zeros((len(parts), 1, parts.shape[1]))
         self.losses = losses[:, None].copy()
         self.counts: Indices = np.ones(len(parts), np.intp)
+        self._columns = residuals.shape[1]
+        self._residuals = [(np.arange(len(parts)), self.counts - 1, residuals)]
 
     @property
     def held(self) -> Mask:
@@ -44,24 +55,41 @@ class Pool:
         """The loss if every row picked its best member."""
         return float(self.shares @ self.least_losses)
 
-    def add(self, parts: Floats, losses: Floats, solved: Mask) -> int:
-        """Add the solved rows' decisions where they are new, and return how many are.
+    @property
+    def can_reweigh(self) -> bool:
+        """Whether the members' residuals are still kept."""
+        return int(self.counts.sum()) * self._columns <= _MOST_RESIDUALS
+
+    def add(self, rows: Indices, parts: Floats, losses: Floats, residuals: Floats) -> int:
+        """Add a decision for each of some distinct rows, and return how many are new.
 
         Two decisions with the same parts tie at every θ, and count as the one with the lower loss.
         """
-        parts = parts - self.origin
-        size = (np.abs(self.origin) + np.abs(parts)) @ self.units
-        same = np.abs(self.parts - parts[:, None]) @ self.units <= _TIE * size[:, None]
-        same &= self.held & solved[:, None]
-        np.minimum(self.losses, losses[:, None], out=self.losses, where=same)
-        rows = np.flatnonzero(solved & ~same.any(axis=1))
-        if len(rows) and self.counts[rows].max() == self.losses.shape[1]:
+        parts = parts - self.origin[rows]
+        size = (np.abs(self.origin[rows]) + np.abs(parts)) @ self.units
+        same = np.abs(self.parts[rows] - parts[:, None]) @ self.units <= _TIE * size[:, None]
+        same &= self.held[rows]
+        new = ~same.any(axis=1)
+        places = np.where(new, self.counts[rows], same.argmax(axis=1))
+        if places.max(initial=0) == self.losses.shape[1]:
             self.parts = np.concatenate((self.parts, self.parts[:, :1]), axis=1)
             self.losses = np.concatenate((self.losses, self.losses[:, :1]), axis=1)
-        self.parts[rows, self.counts[rows]] = parts[rows]
-        self.losses[rows, self.counts[rows]] = losses[rows]
-        self.counts[rows] += 1
-        return len(rows)
+        self.parts[rows[new], places[new]] = parts[new]
+        self.counts[rows[new]] += 1
+        kept = new | (losses < self.losses[rows, places])
+        self.losses[rows[kept], places[kept]] = losses[kept]
+        if not self.can_reweigh:
+            self._residuals.clear()
+        elif kept.any():
+            self._residuals.append((rows[kept], places[kept], residuals[kept]))
+        return int(new.sum())
+
+    def reweigh(self, loss: Callable[[Floats], Floats]) -> None:
+        """Give the members another loss, which is a function of all the rows' residuals."""
+        for rows, places, residuals in self._residuals:
+            whole = np.zeros((len(self.counts), self._columns))
+            whole[rows] = residuals
+            self.losses[rows, places] = loss(whole)[rows]
 
     def costs(self, theta: Floats) -> Floats:
         """Return each member's objective, and infinity for an empty place."""
@@ -71,7 +99,7 @@ class Pool:
     def value(self, theta: Floats) -> float:
         """Return the loss over all rows, counting a tie as its worst member."""
         costs = self.costs(theta)
-        margin = 100 * _TIE * (np.abs(self.origin) @ np.append(np.abs(theta), 1.0))
+        margin = _TIE * (np.abs(self.origin) @ np.append(np.abs(theta), 1.0))
         cheapest = costs <= (costs.min(axis=1) + margin)[:, None]
         return float(self.shares @ np.where(cheapest, self.losses, 0.0).max(axis=1))
 

@@ -2,7 +2,7 @@
 
 1. From a start, follow the central path down to the true map, if the map is smoothable.
 2. Descend by a trust region on the true map.
-3. Where decisions are a step function of the costs, search those through a pool of decisions.
+3. Where decisions are a step function of the costs, or nearly, search those through a pool.
 4. Scan each other unknown that has little or no slope.
 5. Repeat 2 to 4 while they gain, and 1 to 4 from other starts until several agree.
 6. Move the costs off ties or, if they waver from row to row, to where the records are likeliest.
@@ -18,6 +18,7 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats, Mask
 from invopt_framework.estimation import noise
+from invopt_framework.estimation.allowance import Allowance
 from invopt_framework.estimation.continuation import MUS, follow_path
 from invopt_framework.estimation.cost_search import CostSearch
 from invopt_framework.estimation.domain import made_solvable
@@ -26,11 +27,8 @@ from invopt_framework.estimation.scanning import first_to_change, scan
 from invopt_framework.estimation.trust_region import descend
 from invopt_framework.model.maps import Linear
 
-_LEAST_WORK, _LEAST_PASSES = 8e6, 60
-"""A search may spend this many nominal microseconds, or as much as this many passes if more."""
-
-_DEAR = 5e5
-"""A pass that costs this much must promise one unit of χ², and a cheap one next to nothing."""
+_PASSES = 60
+"""A search may do the work of this many passes, and a quarter of that on further rows."""
 
 _MOST_STARTS = 12
 _AGREEING = (2, 5)
@@ -75,18 +73,17 @@ class Search:
         self.methods: dict[str, None] = {}
         self.starts = 0
         self._leader: Score | None = None
-        self.move_to(misfit, _LEAST_PASSES)
+        self.move_to(misfit, _PASSES)
 
-    def move_to(self, misfit: Misfit, passes: int = _LEAST_PASSES // 4) -> None:
+    def move_to(self, misfit: Misfit, passes: int = _PASSES // 4) -> None:
         """Go on with an objective over other rows, and a budget that suits them."""
-        self.misfit, allowance = misfit, max(_LEAST_WORK, passes * misfit.forward.cost)
-        self.limit = self.budget.spent + self.share * self.budget.effort * allowance
-        self.budget.planned, self.unfinished = self.limit, False
+        self.misfit, self.unfinished = misfit, False
+        self.allowance = Allowance(self.budget, misfit.forward, passes, self.share)
         self._costs: CostSearch | None = None
 
     def affordable(self) -> bool:
         """Say whether any of the budget is left."""
-        return self.budget.spent < self.limit
+        return self.allowance.left > 0
 
     def run(self, best: Score | None = None) -> Score:
         """Search from several starts, and return the best score, which may be the one given."""
@@ -96,7 +93,7 @@ class Search:
         agreeing = 0
         for start in self._starts():
             self.starts, self._leader = self.starts + 1, best
-            unfinished, rival = self.unfinished, self._from(start)
+            findings, rival = (self.unfinished, self.wavers), self._from(start)
             # A plainly better fit restarts the count, and one that is no worse adds to it.
             if best is None or self.plainly_beats(rival, best):
                 agreeing = 0
@@ -104,12 +101,12 @@ class Search:
             if best is None or rival < best:
                 best, self.budget.best = rival, rival.theta
             else:
-                self.unfinished = unfinished
-            if self._settled(best, agreeing) or not self.affordable():
+                self.unfinished, self.wavers = findings
+            if self._settled(best, agreeing):
                 break
             if self.balance and best is rival:
-                self.misfit = self.misfit.replaced(weights=noise.search_weights(self.misfit, best))
-                best = descend(self.misfit, self.misfit.rescored(best), tolerance=1e-4)
+                best = self._balanced(best)
+                best = descend(self.misfit, best, tolerance=1e-4)
         assert best is not None
         self._leader = None
         return best
@@ -119,17 +116,19 @@ class Search:
         best = descended = self._descend(best, tolerance)
         for _ in range(_MOST_ROUNDS):
             before = best
-            if self.pooled.any():
+            if self.pooled.any() or self._nearly_stepwise(best):
                 costs = self._cost_search(best)
-                costs.lower_loss(self.affordable)
-                self.wavers = costs.wavers() and noise.may_balance(self.misfit)
+                costs.lower_loss(self.allowance, self._publish)
+                if self.pooled.any():
+                    self.wavers = costs.wavers() and noise.may_balance(self.misfit)
                 best = self._descend(costs.best, tolerance)
             self._publish(best)
             best = self._scans(best)
             self._publish(best)
             gained = self.plainly_beats(best, before)
-            unsettled = gained or (self.starts == 1 and noise.lacks_fit(self.misfit, best))
-            self.unfinished |= unsettled and not self.affordable()
+            self.unfinished |= gained and not self.affordable()
+            if self.starts == 1 and not self.allowance.covers_a_guess(poor=True):
+                self.unfinished |= noise.lacks_fit(self.misfit, best)
             if not self.affordable() or not gained or not (self.free & ~self.pooled).any():
                 break
         gained = best.beats(descended, self.misfit.negligible)
@@ -174,15 +173,24 @@ class Search:
         if self.wavers or (self.misfit.is_zero(best) and self.misfit.pull is None):
             return True
         doubtful = noise.lacks_fit(self.misfit, best)
+        if not self.allowance.covers_a_guess(doubtful):
+            return True
         if self.traits.monotone and not doubtful and self.budget.effort <= 1:
             return True
         return agreeing >= max(_AGREEING[doubtful] * self.budget.effort, _AGREEING[0])
+
+    def _nearly_stepwise(self, best: Score) -> bool:
+        """Say whether a poor fit has costs with little slope, as a QP that is nearly an LP does."""
+        if "linear" not in self.capabilities or not self.traits.costs[self._scanned(best)].any():
+            return False
+        return self.affordable() and noise.lacks_fit(self.misfit, best)
 
     def _cost_search(self, best: Score) -> CostSearch:
         """Return a search from a score. A pool stays true while the feasible sets stay the same."""
         self.methods["a pool of decisions"] = None
         if self._costs is None or not self._costs.holds_for(self.misfit, best):
             self._costs = CostSearch(self.misfit, best, self.rng)
+        self._costs.reweigh(self.misfit)
         self._costs.restart(best)
         return self._costs
 
@@ -215,29 +223,46 @@ class Search:
             self.budget.best = theta
         if start.mus and "smoothable" in self.capabilities:
             self.methods["barrier continuation"] = None
-            before = self.budget.spent
-            theta = follow_path(self.misfit, theta, start.mus, start.lean, self.balance)
-            # The first path is free, so that a large model still gets its local search.
-            self.limit += (self.budget.spent - before) * (self.starts == 1)
+            theta = self._followed(start)
+        score = self.solvable(theta)
+        if self.balance and self._leader is None and start.mus:
+            score = self._balanced(score)
+        return self.improve(score, tolerance=1e-5)
+
+    def _followed(self, start: Start) -> Floats:
+        """Return the end of a start's path, or where it is when the budget runs out."""
+        theta, before = start.theta, self.budget.spent
+        for theta in follow_path(self.misfit, start.theta, start.mus, start.lean, self.balance):
+            if self.starts == 1:
+                self.budget.best = theta
+            elif not self.affordable():
+                break
         if self.starts == 1:
-            self.budget.best = theta
-        return self.improve(self.solvable(theta), tolerance=1e-5)
+            # The first path is free, so that a large model still gets its local search.
+            self.allowance.forgive(self.budget.spent - before)
+        return theta
+
+    def _balanced(self, score: Score) -> Score:
+        """Weight the columns by a score's residuals, and return it in those terms."""
+        self.misfit = self.misfit.replaced(weights=noise.search_weights(self.misfit, score))
+        return self.misfit.rescored(score)
 
     def _descend(self, score: Score, tolerance: float) -> Score:
         if "differentiable" not in self.capabilities:
             return score
         self.methods["a trust region"] = None
-        passes = (self.limit - self.budget.spent) / self.misfit.forward.cost
+        passes = self.allowance.left / self.misfit.forward.cost
         steps = int(np.clip(passes / 2, 4, 60))
-        tolerance = max(tolerance, (self.misfit.forward.cost / _DEAR) ** 2 / self.misfit.cells)
-        if (self.pooled == self.free).all():
-            # Only observed duals have a slope, and they are linear between jumps.
-            steps = 2
+        if not self.allowance.is_ample:
+            # Digits that noise leaves uncertain are not worth more than the least work.
+            tolerance = max(tolerance, _SAME_FIT / self.misfit.cells)
         return descend(self.misfit, score, steps=steps, tolerance=tolerance, reached=self._publish)
 
     def _publish(self, score: Score) -> None:
         """Offer a score as the estimate if the fit is stopped, unless another start leads."""
         if self._leader is None or score < self._leader:
+            if self.budget.best is not score.theta:
+                self.allowance.note_gain()
             self.budget.best = score.theta
 
     def _scanned(self, best: Score) -> list[int]:

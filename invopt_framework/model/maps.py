@@ -136,11 +136,8 @@ class Linear(Protocol):
     def may_matter(self, theta: Floats) -> Mask:
         """Mark the costs of anything that some row is free to change."""
 
-    def solve_near(self, theta: Floats, steps: Floats, lean: Floats | None = None) -> Decisions:
-        """Solve each row at θ plus its own row of `steps`, which move only costs.
-
-        With `lean`, that share of the row's costs also pulls its decision towards its record.
-        """
+    def solve_near(self, theta: Floats, steps: Floats) -> Decisions:
+        """Solve each row at θ plus its own row of `steps`, which move only costs."""
 
 
 class SetValued(Protocol):

@@ -80,19 +80,11 @@ class QpForward(Forward):
         self._last, self._perturbed = found, not plain
         return found
 
-    def solve_near(self, theta: Floats, steps: Floats, lean: Floats | None = None) -> Decisions:
+    def solve_near(self, theta: Floats, steps: Floats) -> Decisions:
         program, features = self.program, self.data.features
         terms, change = program.unknown_terms("cost"), np.zeros((len(steps), program.n))
         moves = features[:, terms.feature] * terms.weight * steps[:, terms.unknown]
         Scatter(terms.slot).add(moves, change)
-        if lean is not None:
-            observed, magnitudes = self.model.observed, Magnitudes.of(self, theta)
-            units = magnitudes.units[: program.n]
-            away = np.nan_to_num(self.outputs(self.solve(theta)) - self.data.values)
-            rows = observed.primal.scaled(1.0, units)
-            away = (away / rows.row_sizes() ** 2) @ rows.operator
-            away /= np.abs(away).max(axis=1, keepdims=True) + 1e-300
-            change += away * lean[:, None] * (magnitudes.objective / units)
         return self.solve(theta, change)
 
     def may_matter(self, theta: Floats) -> Mask:
