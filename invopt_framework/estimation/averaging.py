@@ -23,10 +23,11 @@ _MOST_WORK = 1e6
 
 @attrs.frozen(eq=False, slots=False)
 class Draws(Decisions):
-    """The decisions at θ, with those at each draw around it and the `outputs` of these."""
+    """The decisions at θ, with those at each draw around it, their `outputs`, and its `own`."""
 
     draws: tuple[Decisions, ...]
     outputs: Floats
+    own: Floats
 
 
 class Averaged(Forward):
@@ -43,8 +44,8 @@ class Averaged(Forward):
         self.steps = np.vstack((draws, -draws)) * spreads / np.sqrt((draws * draws).mean(axis=0))
 
     @property
-    def cost(self) -> float:
-        return self.inner.cost * (len(self.steps) + 1)
+    def overhead(self) -> float:
+        return self.inner.overhead * (len(self.steps) + 1)
 
     def solve(self, theta: Floats) -> Draws:
         centre = self.inner.solve(theta)
@@ -52,7 +53,8 @@ class Averaged(Forward):
         # A row with no optimum at some draw was not recorded there.
         usual = self.inner.resolved(centre)
         outputs = [np.where(one.solved[:, None], self.inner.resolved(one), usual) for one in draws]
-        return Draws(*attrs.astuple(centre, recurse=False), draws, np.array(outputs))
+        fields = attrs.asdict(centre, recurse=False)
+        return Draws(**fields, draws=draws, outputs=np.array(outputs), own=usual)
 
     def resolved(self, decisions: Decisions) -> Floats:
         assert isinstance(decisions, Draws)

@@ -165,15 +165,12 @@ class Misfit:
         return not score.failed and bool((squares <= self.resolution).all())
 
     def __call__(self, theta: Floats) -> Score:
-        self.context.budget.spend(self.forward.cost)
-        return self.score(self.forward.solve(theta))
+        with self.forward.metered():
+            return self.score(self.forward.solve(theta))
 
     def score(self, decisions: Decisions) -> Score:
         """Score decisions that are already solved."""
-        predicted = self.forward.resolved(decisions)
-        self.context.budget.spent += self.forward.extra_cost
-        self.forward.extra_cost = 0.0
-        return self._scored(decisions, predicted)
+        return self._scored(decisions, self.forward.resolved(decisions))
 
     def rescored(self, score: Score) -> Score:
         """Return a score from another objective on the same rows, in this one's terms."""

@@ -12,8 +12,12 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Floats, Program, Solution, Sparse
+from invopt_plugins.backends import solvers
 
 Settings: TypeAlias = Mapping[str, Any]
+
+_REFINING = 5
+"""Refining an answer takes about as long as this many factorisations by a solver."""
 
 
 class CheckedSession(abc.ABC):
@@ -25,6 +29,8 @@ class CheckedSession(abc.ABC):
     def __init__(self, settings: Sequence[Settings]) -> None:
         self.attempts = list(settings)
         self.loaded: Program | None = None
+        self.work = 0.0
+        self._helpers: dict[str, CheckedSession] = {}
 
     @abc.abstractmethod
     def load(self, program: Program) -> None:
@@ -43,6 +49,10 @@ class CheckedSession(abc.ABC):
         "unbounded" is only a suspicion, which also stands for "infeasible or unbounded". A
         failure may carry the point at which the solver gave up, and duals may be left out.
         """
+
+    def counts(self) -> tuple[float, float]:
+        """Return the last run's pivots and nodes, and its interior-point iterations, if known."""
+        return 0, 0
 
     @abc.abstractmethod
     def another(self, program: Program) -> CheckedSession:
@@ -83,6 +93,8 @@ class CheckedSession(abc.ABC):
             ended = found.status in ("infeasible", "time-limit")
             return Solution(found.status, message=found.message), ended
         refined = invopt.refine(program, found)
+        if refined.x is not found.x:
+            self.work += solvers.work(program, factorisations=_REFINING)
         if refined is not found or found.status == "failed":
             return refined, refined is not found and not _is_adrift(program, found.x)
         wrong = "no duals prove its point" if found.duals is None else invopt.fault(program, found)
@@ -99,26 +111,32 @@ class CheckedSession(abc.ABC):
             self.load(program)
         left = deadline - time.monotonic()
         found = self.run(program, settings, left, start) if left > 0 else Solution("time-limit")
+        self.work += solvers.work(program, *self.counts()) if left > 0 else 0
         # Copies, since a caller may change its arrays in place before it asks again.
         vectors = (program.cost.copy(), program.matrix, program.lower.copy(), program.upper.copy())
         self.loaded = Program(*vectors, program.hessian)
         return found
 
     def _diagnose(self, program: Program, deadline: float) -> invopt.Status | None:
-        """Prove a program infeasible or unbounded, by a feasible point and a ray."""
+        """Prove a program infeasible or unbounded, by a feasible point and a ray.
 
-        def solved(linear: Program) -> Solution:
-            session = self.another(linear)
-            return session._attempt(linear, session.attempts[0], deadline, None)[0]
+        Like programs tend to fail together, so the sessions that seek these are kept warm.
+        """
+
+        def solved(sought: str, linear: Program) -> Solution:
+            session = self._helpers[sought] = self._helpers.get(sought) or self.another(linear)
+            found = session._attempt(linear, session.attempts[0], deadline, None)[0]
+            self.work, session.work = self.work + session.work, 0.0
+            return found
 
         n = program.n
-        point = solved(attrs.evolve(program, cost=np.zeros(n), hessian=Sparse((n, n))))
+        point = solved("point", attrs.evolve(program, cost=np.zeros(n), hessian=Sparse((n, n))))
         if point.status != "optimal" or point.x is None:
             return point.status if point.status in ("infeasible", "time-limit") else None
         # A ray must keep each pair as the point has it.
         rays, excess = program.rays(), (program.activity(point.x) - program.lower)[program.pairs]
         rays.upper[program.pairs[np.arange(len(excess)), excess.argmin(axis=1)]] = 0.0
-        ray = solved(rays)
+        ray = solved("ray", rays)
         if ray.status != "optimal" or ray.x is None:
             return "time-limit" if ray.status == "time-limit" else None
         return "unbounded" if rays.cost @ ray.x < -1e-9 else None
