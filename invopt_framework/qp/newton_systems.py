@@ -46,6 +46,11 @@ class NewtonSystems:
         self._upper: Any = None
         self._factors: Any = None
 
+    @property
+    def pivots(self) -> bool:
+        """Whether the systems are solved densely, with pivots."""
+        return len(self._dense) > 0
+
     def factor(self, batch: Batch, diagonal: Floats) -> None:
         """Set the matrices, given each row's D and then its R."""
         hessian, matrix = batch.hessian.entries, batch.matrix.entries
