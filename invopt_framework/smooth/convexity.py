@@ -41,16 +41,16 @@ class Faults:
     x: Floats
 
 
-def faults(problems: Problems, x: Floats, sizes: Floats) -> Faults:
-    """Find a formula of each row that is not convex at or around these points."""
+def faults(problems: Problems, x: Floats, sizes: Floats, around: bool = True) -> Faults:
+    """Find a formula of each row that is not convex at these points, or `around` them."""
     program, count, shapes = problems.program, len(problems), problems.program.shapes
     ways = [
         np.where(np.isfinite(end), np.abs(end - x), _REACH * sizes)
         for end in (problems.lower, problems.upper)
     ]
-    shares = _PROBES[:, None, np.arange(program.n) % 2]
+    shares = _PROBES[: None if around else 1, None, np.arange(program.n) % 2]
     probes = (x + shares * np.where(shares < 0, *ways)).reshape(-1, program.n)
-    rows = np.tile(np.arange(count), len(_PROBES))
+    rows = np.tile(np.arange(count), len(shares))
     problems = problems[rows]
     if program.stated < program.n:
         (probes,) = problems.evaluate(program.tightened, probes)

@@ -21,7 +21,7 @@ from invopt_framework.smooth.points import ACCEPTABLE, Point, Units, violations
 from invopt_framework.smooth.problems import Local, Problems
 
 _GROWN, _ENDLESS = 50.0, 1e7
-"""A variable that ends this many times beyond its guessed size may have run away, and surely has."""
+"""A variable that ends this many times beyond its guessed size may have run away, or has."""
 
 _MOVING = 1e-3
 """Of a variable: a Newton step that shows that it has not come to rest."""
@@ -58,7 +58,7 @@ def _not_convex(problems: Problems, found: Faults) -> str:
 
 
 def diagnosed(problems: Problems, point: Point, solver: Solver, words: bool) -> tuple[str, str]:
-    """Return the outcome of a single row that is convex but unsolved and, with `words`, its cause."""
+    """Return the outcome of one row that is convex but unsolved and, with `words`, its cause."""
     program, x = problems.program, point.x[0]
     lower, upper = np.hsplit(program.bounds(problems.inputs)[0], 4)[:2]
     local = problems.local(point.x, np.zeros(point.y.shape))

@@ -46,11 +46,6 @@ class SmoothForward(Rows):
         self.quadratic = quadratic
         self._active = np.zeros((len(data), program.n + program.m), np.int8)
 
-    @property
-    def cost(self) -> float:
-        searches = len(self.data) * 1500.0 * bool(len(self.program.quadratic.integer))
-        return super().cost + searches
-
     def solve(self, theta: Floats) -> Decisions:
         if self._last is not None and self._last[0].theta.tobytes() == theta.tobytes():
             return self._last[0]

@@ -18,9 +18,16 @@ from invopt_framework.smooth.functions import DIFFERENTIABLE
 _KEPT_COUNTS = 16
 """A function is laid out anew for each number of rows, and remembers this many layouts."""
 
+
+def _power(base: Any, exponent: Any) -> Any:
+    """Return a power, as a square root if it is one, whose derivatives are far quicker."""
+    is_root = exponent.is_constant() and float(exponent) == 0.5
+    return casadi.sqrt(base) if is_root else base**exponent
+
+
 _OPERATIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     function: getattr(casadi, name) for function, name in DIFFERENTIABLE.items() if name
-} | {np.reciprocal: lambda divisor: 1 / divisor}
+} | {np.reciprocal: lambda divisor: 1 / divisor, np.power: _power}
 
 
 class Graph:

@@ -114,6 +114,6 @@ class SmoothPath(Rows):
         done = self._descended(problems, rows, smoothing)
         self._record(done, done.point.x, found)
         found.outcome[~done.solved] = OUTCOMES.index("failed")
-        bent = faults(problems, done.point.x, units.sizes).formula >= 0
+        bent = faults(problems, done.point.x, units.sizes, around=False).formula >= 0
         found.outcome[bent], done.solved[bent] = OUTCOMES.index("not convex"), False
         return done

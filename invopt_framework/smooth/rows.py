@@ -18,7 +18,7 @@ from invopt_framework.smooth import sensitivity, starts
 from invopt_framework.smooth.interior import COLD_STEPS, WARM_STEPS, Smoothing, interior_point
 from invopt_framework.smooth.points import Point
 from invopt_framework.smooth.problems import Problems
-from invopt_framework.smooth.systems import Systems
+from invopt_framework.smooth.systems import Systems, step_work
 
 if TYPE_CHECKING:
     from invopt_framework.smooth.program import SmoothProgram
@@ -44,7 +44,7 @@ class Rows(Forward):
         self, program: SmoothProgram, model: Model, data: Observations, solver: Solver
     ) -> None:
         super().__init__(model, data, solver)
-        self.program, self.systems = program, Systems()
+        self.program, self.systems = program, Systems(solver.budget)
         cells = program.local.width + (program.n + program.m) * len(model.unknowns) // 16
         step = max(_CHUNK_CELLS // cells, 1)
         self.chunks = [slice(top, top + step) for top in range(0, len(data), step)]
@@ -52,10 +52,9 @@ class Rows(Forward):
         self._last: tuple[Decisions, list[Pass]] | None = None
 
     @property
-    def cost(self) -> float:
-        program = self.program
-        each = 0.5 * program.local.width + 0.02 * program.local.operations
-        return 3000.0 + len(self.data) * (each + 0.6 * (program.n + program.m))
+    def overhead(self) -> float:
+        """That of the checks and the Jacobians, since each Newton step is charged by itself."""
+        return 2 * step_work(self.program, len(self.data))
 
     def solve(self, theta: Floats) -> Decisions:
         program = self.program

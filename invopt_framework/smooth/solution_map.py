@@ -10,7 +10,7 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats, Indices
 from invopt_framework.base.errors import InputError, listed
-from invopt_framework.model.algebra import coefficients, degree
+from invopt_framework.model.algebra import coefficients, degree, term
 from invopt_framework.model.expressions import Call, Expression, Factor, written
 from invopt_framework.model.maps import SolutionMap, Traits
 from invopt_framework.model.model import Model
@@ -82,9 +82,13 @@ class SmoothMap(SolutionMap):
         stepwise = costs & self.quadratic & (whole or self._degree <= 1)
         stepwise |= len(formulas.integer) == len(formulas.stated)
         weights = {name for name, cost in zip(unknowns, costs, strict=True) if cost}
-        terms = (Expression({product: 1.0}) for product in formulas.objective.terms)
-        homogeneous = all(degree(term, weights) == 1 for term in terms)
-        return Traits(costs, jumps, stepwise, homogeneous and not model.observed.has_duals)
+        held = [product for product in formulas.objective.terms if product]
+        degrees = {degree(term(*product), weights) for product in held}
+        scale_is_free = degrees == {1} and not model.observed.has_duals
+        # The terms that the unknowns weight are then the gradient of a concave function of them.
+        weighted = degrees <= {0, 1} and bool(costs.all()) and not self.quadratic
+        monotone = weighted and not jumps.any() and len(formulas.stated) == len(formulas.variables)
+        return Traits(costs, jumps, stepwise, scale_is_free, monotone)
 
     def _has_flat_direction(self) -> bool:
         """Say whether the variables in which nothing curves might move by themselves."""
@@ -92,7 +96,7 @@ class SmoothMap(SolutionMap):
         for _, part in formulas.parts():
             for held in coefficients(part, formulas.names):
                 if len(held) > 1 or (held and isinstance(held[0], Call)):
-                    curved.update(Expression({held: 1.0}).names())
+                    curved.update(term(*held).names())
         flat = set(formulas.observed or formulas.stated) - curved
         equations = [set(row.body.names()) for row in formulas.rows if row.is_equation]
         # An equation settles its one variable that is still open.

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from invopt_framework.base.arrays import Floats, Mask
+from invopt_framework.base.budget import Budget
 from invopt_framework.qp.batches import Batch, Stack, each_times
 from invopt_framework.qp.newton_systems import NewtonSystems
 from invopt_framework.smooth.points import Point, Units
 from invopt_framework.smooth.problems import Local, Problems
+
+if TYPE_CHECKING:
+    from invopt_framework.smooth.program import SmoothProgram
 
 REGULARISATION = 1e-9
 _MOST_REGULARISATION, _ACCURACY = 1e-7, 1e-3
@@ -18,6 +24,11 @@ _RIGID = 1e30
 """The stiffness of a fixed variable, in those units."""
 
 
+def step_work(program: SmoothProgram, count: int) -> float:
+    """Return the nominal microseconds in a step for some rows, apart from its linear systems."""
+    return 500.0 + count * (0.005 * program.local.operations + 0.15 * (program.n + program.m))
+
+
 class Systems:
     """`[[H + D, J'], [J, −R]]` for the steps in x and in −y, where D and R come from the slacks.
 
@@ -25,7 +36,8 @@ class Systems:
     act as equations.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self._kept: dict[int, NewtonSystems] = {}
         self._more = 0.0
 
@@ -45,6 +57,7 @@ class Systems:
             self._kept = {most: self._kept[most] for most in sorted(self._kept)[-1:]}
             self._kept[count] = NewtonSystems(program.quadratic, count, REGULARISATION)
         self._systems, bounds = self._kept[count], len(program.bounded)
+        self._budget.charge(self._systems.work + step_work(program, count))
         self.stiffness = (point.multipliers / point.gaps(problems))[:, :bounds]
         self.diagonal = each_times(abs(program.signed), self.stiffness) + proximal
         give = np.where(program.equal, 0.0, point.slacks / point.y) + softness
@@ -77,7 +90,7 @@ class Systems:
         scales = self.scales[:, :, None]
         right = right * scales
         steps = self._solved(right)
-        if not (self._more or self._is_accurate(steps, right)):
+        if not (self._systems.pivots or self._more or self._is_accurate(steps, right)):
             self._more, self._factored = _MOST_REGULARISATION, False
             steps = self._solved(right)
         steps[self._broken] = np.nan

@@ -27,7 +27,7 @@ def forward():
 
 
 def programs():
-    """500 random CVXPY problems with kinks and domains, some without an optimum, against Clarabel."""
+    """500 random CVXPY problems with kinks, some without an optimum, against Clarabel."""
     from tests.smooth_programs import compared
 
     results = [compared(seed) for seed in range(1000, 1500)]
@@ -117,9 +117,8 @@ def roads():
         start, estimate = time.process_time(), invopt.fit(both, table)
         ratio = estimate.mean_loss / ((noisy - exact) ** 2).sum(axis=1).mean()
         seconds, found = time.process_time() - start, estimate.theta
-        print(
-            f"  B = {found['B']:.4f}, P = {found['P']:.2f}: {ratio:.3f} of the truth's loss, in {seconds:.0f} s"
-        )
+        print(f"  B = {found['B']:.4f}, P = {found['P']:.2f}", end=": ")
+        print(f"{ratio:.3f} of the truth's loss, in {seconds:.0f} s")
 
 
 def peer():
@@ -130,35 +129,41 @@ def peer():
     from cvxpylayers.torch import CvxpyLayer
 
     torch.set_num_threads(1)
-    model, table, _ = cases.ces_consumer(10, 1000, 0.5, noise=0.2, known=True)
-    start, estimate = time.process_time(), invopt.fit(model, table, loss="squared")
-    ours = time.process_time() - start
-    print(f"ours: loss {estimate.mean_loss:.5f} in {ours:.2f} CPU seconds")
+    invopt.fit(
+        *cases.ces_consumer(2, 10, 0.5)[:2]
+    )  # Loads the libraries, as the layer's call below does.
+    for name in "auto", "squared":
+        model, table, _ = cases.ces_consumer(10, 1000, 0.5, noise=0.2, known=True)
+        start, estimate = time.process_time(), invopt.fit(model, table, loss=name)
+        ours = time.process_time() - start
+        print(f"loss {name}: {estimate.mean_loss:.6f} in {ours:.2f} CPU seconds")
 
     x, weights, prices = cp.Variable(10), cp.Parameter(10, nonneg=True), cp.Parameter(10)
     problem = cp.Problem(cp.Maximize(weights @ cp.sqrt(x)), [prices @ x <= 1])
     layer = CvxpyLayer(problem, [weights, prices], [x])
     p, y = (torch.tensor(np.column_stack([table[f"{k}{j}"] for j in range(10)])) for k in "px")
-    income, losses = torch.tensor(table["income"])[:, None], []
+    income, trail = torch.tensor(table["income"])[:, None], []
 
     def loss(logs):
         logs = torch.tensor(logs, requires_grad=True)
         (shares,) = layer(torch.cat((torch.ones(1), logs.exp())).expand(1000, 10), p)
         value = ((shares * income - y) ** 2).sum(axis=1).mean()
         value.backward()
-        losses.append(value.item())
-        if losses[-1] <= 1.001 * estimate.mean_loss:
+        trail.append((value.item(), time.process_time() - start))
+        if value.item() <= (1 + 1e-5) * estimate.mean_loss:
             raise StopIteration
-        return losses[-1], logs.grad.numpy()
+        return value.item(), logs.grad.numpy()
 
+    layer(torch.ones(2, 10, dtype=p.dtype, requires_grad=True), p[:2])[0].sum().backward()
     start = time.process_time()
     with contextlib.suppress(StopIteration):
         scipy.optimize.minimize(loss, np.zeros(9), jac=True, method="L-BFGS-B")
-    theirs = time.process_time() - start
-    print(
-        f"cvxpylayers: loss {min(losses):.5f} in {theirs:.0f} CPU seconds and {len(losses)} passes"
-    )
-    print(f"{theirs / ours:.0f} times as long")
+    for within in 1e-3, 1e-5:
+        theirs = [when for value, when in trail if value <= (1 + within) * estimate.mean_loss]
+        took = (
+            f"{theirs[0]:.1f} CPU seconds, {theirs[0] / ours:.0f} times ours" if theirs else "never"
+        )
+        print(f"cvxpylayers, to within {within:.3%} of that loss: {took}")
 
 
 if __name__ == "__main__":
