@@ -15,7 +15,7 @@ import invopt_framework as invopt
 
 @attrs.frozen
 class Smooth:
-    """A minimisation with constraints `formula <= 0` or `== 0`, true unknowns and signals' ranges."""
+    """A minimisation under `formula <= 0` or `== 0`, with true unknowns and signals' ranges."""
 
     n: int
     objective: str

@@ -55,7 +55,7 @@ def faults(problems: Problems, x: Floats, sizes: Floats, around: bool = True) ->
     if program.stated < program.n:
         (probes,) = problems.evaluate(program.tightened, probes)
     values, gradient, curving, slopes = problems.evaluate(shapes.function, probes)
-    counted = (values[:, (program.defined < 0) & ~program.equal] >= 0).all(axis=1)
+    counted = values[:, (program.defined < 0) & ~program.equal].min(axis=1, initial=0.0) >= 0
     counted[:count] = True
     if program.loose_domains or (program.domains and program.stated < program.n):
         counted &= problems.in_domain(probes)

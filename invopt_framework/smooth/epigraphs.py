@@ -61,8 +61,8 @@ class _Lifting:
             self.names.add(name)
             numbers = [branch for branch in branches if branch.constant is not None]
             bound = max(numbers, key=lambda b: sign * (b.constant or 0.0), default=None)
-            ends = (bound, None) if sign > 0 else (None, bound)
-            self.variables[name] = Variable(name, *ends, tuple(branches), sign)
+            lower, upper = (bound, None) if sign > 0 else (None, bound)
+            self.variables[name] = Variable(name, lower, upper, tuple(branches), sign)
             low, high = (zero if sign >= 0 else None), (zero if sign <= 0 else None)
             for count, branch in enumerate(branches, 1):
                 if branch.constant is None:

@@ -70,7 +70,7 @@ def diagnosed(problems: Problems, point: Point, solver: Solver, words: bool) -> 
 
     x = np.nan_to_num(x, posinf=0.0, neginf=0.0)
     own = np.array([side.owner >= 0 for side in program.sides], bool)
-    matrix, sides = _linearised(local.matrix.member(0), local.values[0], x, own)
+    matrix, sides = tangents(local.matrix.member(0), local.values[0], x, own)
     # Far from zero, rounding would blur the constants of rows that depend on each other.
     exact = -problems.local(np.zeros(point.x.shape), point.y).values[0]
     sides = np.where(program.linear & np.isfinite(sides), exact, sides)
@@ -86,7 +86,7 @@ def diagnosed(problems: Problems, point: Point, solver: Solver, words: bool) -> 
     function, pattern = program.arguments
     values, slopes = (part[0] for part in problems.evaluate(function, x[None]))
     linear = np.array([domain.linear for domain in program.domains], bool)
-    rows, least = _linearised(attrs.evolve(pattern, values=slopes), values, x, linear)
+    rows, least = tangents(attrs.evolve(pattern, values=slopes), values, x, linear)
 
     def is_blocked(count: int) -> bool:
         sides = np.where(np.arange(len(least)) < count, least, -np.inf)
@@ -105,9 +105,7 @@ def diagnosed(problems: Problems, point: Point, solver: Solver, words: bool) -> 
     return _runaway(problems, point)
 
 
-def _linearised(
-    matrix: Sparse, values: Floats, x: Floats, used: np.ndarray
-) -> tuple[Sparse, Floats]:
+def tangents(matrix: Sparse, values: Floats, x: Floats, used: Mask) -> tuple[Sparse, Floats]:
     """Return tangents as rows and their lower bounds. One that is not finite bounds nothing."""
     broken = np.bincount(matrix.rows, ~np.isfinite(matrix.values), len(values)) > 0
     usable = used & ~broken & np.isfinite(values)
@@ -136,9 +134,8 @@ def drifting(problems: Problems, point: Point, local: Local, units: Units) -> Ma
     endless = np.isinf(np.where(point.x > 0, problems.upper, problems.lower))
     outwards = (local.gradient * point.x < 0) & (units.reduced / local.gradient > 0.5)
     step = np.abs(units.reduced) / local.curvatures
-    return (
-        endless & outwards & (step > _MOVING * np.abs(point.x)) & (units.sizes == np.abs(point.x))
-    )
+    moving: Mask = (step > _MOVING * np.abs(point.x)) & (units.sizes == np.abs(point.x))
+    return np.asarray(endless & outwards & moving)
 
 
 def _is_ray(problems: Problems, point: Point, far: Indices) -> bool:

@@ -65,8 +65,8 @@ class SmoothForward(Rows):
         bent = (faults(problems, point.x, units.sizes).formula >= 0) & problems.possible
         found.outcome[bent] = OUTCOMES.index("not convex")
         doubtful = ~solved | failures.drifting(problems, point, local, units).any(axis=1)
-        for row in np.flatnonzero(doubtful & found.solved).tolist():
-            outcome = failures.diagnosed(problems[[row]], point[[row]], self.solver, False)[0]
+        for row in np.flatnonzero(doubtful & found.solved)[:, None]:
+            outcome = failures.diagnosed(problems[row], point[row], self.solver, False)[0]
             if not solved[row] or outcome == "unbounded":
                 found.outcome[row] = OUTCOMES.index(outcome)
         lost = (positive < 0) | (~np.isfinite(factor) & self.model.observed.has_duals)

@@ -109,7 +109,7 @@ class Vectorised:
         result = np.empty((len(given), self.width))
         if result.size:
             buffer, run = self._mapped(len(given)).buffer()
-            buffer.set_arg(0, memoryview(given))
-            buffer.set_res(0, memoryview(result))
+            buffer.set_arg(0, given.data)
+            buffer.set_res(0, result.data)
             run()
         return result

@@ -16,7 +16,7 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from invopt_framework.base.arrays import Floats, Mask
+from invopt_framework.base.arrays import Floats, Indices, Mask
 from invopt_framework.qp.batches import each_times
 from invopt_framework.smooth.points import (
     ACCEPTABLE,
@@ -78,7 +78,7 @@ class Smoothing(ByRow):
 
 @attrs.frozen(eq=False)
 class _Progress(ByRow):
-    """The last step's `length`, and whether it was `restless`, and the least error and violation so far.
+    """The last step's `length`, whether it was `restless`, and the least error and violation.
 
     `since` counts the steps since each of those two fell.
     """
@@ -152,7 +152,7 @@ class _Step:
         forces = units.forces + smoothing.proximal * units.sizes + np.abs(self.reduced)
         off = np.abs(self.products / smoothing.mu - 1) * self.problems.paired
         parts = self.unbalanced / forces, np.abs(self.unmet) / units.rows
-        return np.hstack((*parts, off * (_PATH_TOLERANCE / _CENTRED))).max(axis=1)
+        return np.asarray(np.hstack((*parts, off * (_PATH_TOLERANCE / _CENTRED))).max(axis=1))
 
     def verdicts(self, progress: _Progress, tolerance: float) -> tuple[Mask, Mask]:
         """Mark the rows that are solved, and those that further steps will not solve."""
@@ -201,14 +201,16 @@ class _Step:
         ), local
 
     def _is_restless(self, dx: Floats) -> Mask:
-        """Mark the steps that both move and gain. Far along a valley, rounding hides the residuals."""
+        """Mark the steps that move and gain far along a valley, where rounding hides residuals."""
         point, units = self.point, self.units
         moves = (np.abs(dx) > _AT_REST * units.sizes).any(axis=1)
         gains = np.abs(np.vecdot(self.reduced, dx)) > TOLERANCE * units.objective[:, 0]
         # Multipliers that dwarf the objective balance each other at any point.
         own = np.vecdot(np.abs(self.local.gradient), units.sizes) + point.worth[:, 0]
         swamped = _AT_REST * units.objective[:, 0] > own
-        return ((moves & gains) | swamped) & (np.abs(point.x) > _FAR * point.guess).any(axis=1)
+        return np.asarray(
+            ((moves & gains) | swamped) & (np.abs(point.x) > _FAR * point.guess).any(axis=1)
+        )
 
     def _target(self, length: Floats) -> Floats:
         """Return the product that each pair is to have."""
@@ -228,7 +230,7 @@ class _Step:
         # A blocked step needs more room, in proportion to what the linear rows still lack.
         worth = np.abs(self.point.y * self.unmet) @ self.program.linear
         target = np.maximum(share * mean, (1 - length) * worth[:, None] / count)
-        return np.maximum(target, least)
+        return np.asarray(np.maximum(target, least))
 
     def _direction(self, systems: Systems, target: Floats) -> tuple[Floats, Floats, Floats]:
         """Return Newton's steps in x, in the slacks and in the multipliers."""
@@ -249,7 +251,7 @@ class _Step:
         return dx, gaps, np.hstack((held - systems.stiffness * gaps[:, :bounds], dy))
 
     def _curvature(self, systems: Systems, dx: Floats) -> Floats:
-        """Return the curvature along the steps in their model. It is negative if f is not convex."""
+        """Return the curvature along the steps in their model, negative if f is not convex."""
         local, point = self.local, self.point
         own = (systems.diagonal + REGULARISATION / systems.columns**2) * dx + local.hessian.times(
             dx
@@ -259,9 +261,9 @@ class _Step:
         return curvature
 
     def _is_foreseen(
-        self, rows: np.ndarray, x: Floats, there: Local, dx: Floats, foreseen: Floats
+        self, rows: Indices, x: Floats, there: Local, dx: Floats, foreseen: Floats
     ) -> Mask:
-        """Mark the trials that lie in the domain, and where the formulas curve about as modelled."""
+        """Mark the trials in the domain at which the formulas curve about as modelled."""
         here, units, point, problems = self.local, self.units, self.point, self.problems
         if len(rows) < len(x):
             here, units, point, there = here[rows], units[rows], point[rows], there[rows]
@@ -274,10 +276,10 @@ class _Step:
         if self.program.loose_domains:
             fine &= problems.in_domain(x)
         allowed = _CURVING * np.abs(foreseen) + _UNNOTICED * np.vecdot(units.forces, np.abs(dx))
-        return fine & (np.vecdot(change, dx) <= allowed)
+        return np.asarray(fine & (np.vecdot(change, dx) <= allowed))
 
 
 def _longest(changes: Floats, paired: Mask, share: Floats) -> Floats:
     """Return the longest step, up to 1, that takes at most a share off anything positive."""
     worst = np.where(paired, -changes, 0.0).max(axis=1, keepdims=True, initial=0.0)
-    return share / np.maximum(worst, share)
+    return np.asarray(share / np.maximum(worst, share))

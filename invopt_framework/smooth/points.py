@@ -29,7 +29,8 @@ LEAST_STAKE = 1e-4
 class Point(ByRow):
     """The variables `x`, with a `guess` of their sizes, and the `slacks` of g.
 
-    `worth` is the objective's size at the cold start. `multipliers` are those of the bounds in the order of the program's `bounded`, then g's.
+    `worth` is the objective's size at the cold start. `multipliers` are those of the bounds in
+    the order of the program's `bounded`, then g's.
     """
 
     x: Floats
@@ -142,4 +143,4 @@ def on_bounds(problems: Problems, point: Point, local: Local, units: Units) -> F
 def _room_to_gain(problems: Problems, point: Point, units: Units) -> Floats:
     """Return each variable's relative distance from the bound that it is pushed towards."""
     room = np.where(units.reduced > 0, point.x - problems.lower, problems.upper - point.x)
-    return np.abs(room) / units.sizes
+    return np.asarray(np.abs(room) / units.sizes)

@@ -148,7 +148,8 @@ class Problems(ByRow):
 
     def in_domain(self, x: Floats) -> Mask:
         """Mark the points at which no argument that must be positive is negative."""
-        inside: Mask = (self.evaluate(self.program.arguments[0], x)[0] >= 0).all(axis=1)
+        values = self.evaluate(self.program.arguments[0], x)[0]
+        inside: Mask = values.min(axis=1, initial=0.0) >= 0
         return inside
 
     def inside(self, sizes: Floats) -> Floats:
@@ -197,6 +198,4 @@ class Problems(ByRow):
     @property
     def possible(self) -> Mask:
         """Marks the rows in which every variable's bounds allow it a value."""
-        allowed = (self.lower < self.upper) | self.fixed
-        possible: Mask = allowed.all(axis=1)
-        return possible
+        return np.asarray(((self.lower < self.upper) | self.fixed).all(axis=1))

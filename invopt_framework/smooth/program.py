@@ -91,7 +91,7 @@ class SmoothProgram:
         self._bounds = self._bound_nodes()
         self.bounds = Vectorised([self._p], [column(nodes) for nodes in self._bounds])
         finite = [[not _is_infinite(node) for node in nodes] for nodes in self._bounds]
-        self.upper_side, self.bounded = np.reshape(finite, (2, 2, self.n)).any(axis=0).nonzero()
+        self.upper_side, self.bounded = np.nonzero(np.logical_or(finite[:2], finite[2:]))
         self.sign, each = 1.0 - 2.0 * self.upper_side, np.arange(len(self.bounded))
         self.signed = Sparse((self.n, len(each)), self.bounded, each, self.sign).operator
         integer = np.array(sorted(self.place[name] for name in formulas.integer), np.intp)

@@ -13,7 +13,9 @@ from invopt_framework.model.decisions import Decisions
 from invopt_framework.model.forward import Forward
 from invopt_framework.model.model import Model
 from invopt_framework.model.observations import Observations
+from invopt_framework.model.region import Region
 from invopt_framework.programs.solver import Solver
+from invopt_framework.qp.solvable import Cut, projection_cut, with_cuts
 from invopt_framework.smooth import sensitivity, starts
 from invopt_framework.smooth.interior import COLD_STEPS, WARM_STEPS, Smoothing, interior_point
 from invopt_framework.smooth.points import Point
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
 
 _CHUNK_CELLS = 250_000
 """The numbers in the derivatives of the rows that are solved together."""
+
+_CLEARANCE, _NO_MOVE = 1e-4, 1e-7
+"""Of the unknowns' sizes: the room that a cut leaves inside a domain, and a solver's rounding."""
 
 
 @attrs.frozen(eq=False)
@@ -75,7 +80,7 @@ class Rows(Forward):
         raise NotImplementedError
 
     def passes(self, decisions: Decisions) -> Iterator[tuple[slice, Pass]]:
-        """Yield each chunk with its pass at some decisions, solving again if they are not the last."""
+        """Yield each chunk with its pass at some decisions, solved again unless the last."""
         if self._last is None or self._last[0] is not decisions:
             self.solve(decisions.theta)
         assert self._last is not None
@@ -92,6 +97,20 @@ class Rows(Forward):
                         done.smoothing and done.smoothing[kept],
                     )
             yield rows, slopes
+
+    def cut_off(self, decisions: Decisions, region: Region, sizes: Floats) -> Region | None:
+        """Cut off a θ that leaves no point within the bounds, the domains and the linear rows."""
+        theta = decisions.theta
+
+        def cut_of(row: int) -> Cut | None:
+            problems = Problems.of(self.program, self.data.features[[row]], theta)
+            x = np.nan_to_num(problems.inside(starts.guessed_sizes(problems)))
+            allowed = region.confine(sensitivity.feasible_set(problems, x, theta))
+            cut = projection_cut(self, allowed, theta, sizes)
+            return cut if cut and np.abs(cut[0] * sizes).max() > _NO_MOVE else None
+
+        with np.errstate(all="ignore"):
+            return with_cuts(self, decisions, region, sizes, cut_of, _CLEARANCE)
 
     def _descended(self, problems: Problems, rows: slice, smoothing: Smoothing | None) -> Pass:
         """Solve each row from its last solution, and from a cold start if that fails."""

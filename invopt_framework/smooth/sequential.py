@@ -66,7 +66,8 @@ def sequential_qp(
     problems: Problems, point: Point, solver: Solver, active: ActiveSets
 ) -> tuple[Point, ActiveSets]:
     """Take steps from points that are near their optima. A row keeps only those that help."""
-    point, rows, before = point.copy(), np.arange(len(problems)), np.inf
+    point, rows = point.copy(), np.arange(len(problems))
+    before = np.full(len(rows), np.inf)
     trial, active = point, active.copy()
     for left in range(_MOST_STEPS, -1, -1):
         local = problems.local(trial.x, trial.y)

@@ -113,7 +113,7 @@ def widened(problems: Problems, point: Point, systems: Systems) -> Point:
 
 
 def recentred(problems: Problems, point: Point) -> Point:
-    """Return old solutions with room to change their active sets, as far as their errors suggest."""
+    """Return old solutions with as much room to change active sets as their errors suggest."""
     program, local = problems.program, problems.local(point.x, point.y)
     units, bounds = Units.at(problems, point, local), len(program.bounded)
     share = np.minimum(errors(problems, point, local, units), _MARGIN)[:, None]
@@ -180,7 +180,7 @@ def guessed_sizes(problems: Problems) -> Floats:
     return np.where((widest > 0) & (ends.max(axis=0) < np.inf), np.minimum(sizes, widest), sizes)
 
 
-def _mean(stack: Stack, usable: np.ndarray) -> Floats:
+def _mean(stack: Stack, usable: Mask) -> Floats:
     """Return the mean of the usable, finite entries in each row of each matrix, or NaN."""
     counted, ones = usable & np.isfinite(stack.entries), np.ones((1, stack.pattern.shape[1]))
     total = Stack(stack.pattern, np.where(counted, stack.entries, 0.0)).times(ones)
@@ -198,15 +198,15 @@ def _placed(problems: Problems, guess: Floats) -> tuple[Floats, Local]:
     return x, problems.local(x, np.zeros((len(x), program.m)))
 
 
-def _is_steep(problems: Problems, local: Local, x: Floats) -> np.ndarray:
+def _is_steep(problems: Problems, local: Local, x: Floats) -> Mask:
     """Mark the variables in which some formula grows so fast that Newton's steps would crawl."""
     program = problems.program
     priced = problems.local(x, np.ones(local.values.shape) * ~program.linear)
     bending = Stack(program.matrix, np.abs(local.linking) * ~program.linear[program.matrix.rows])
     slopes = np.abs(local.gradient) + bending.T.times(np.ones(local.values.shape))
     room = np.minimum(x - problems.lower, problems.upper - x)
-    steep: np.ndarray = priced.curvatures * np.minimum(np.abs(x), room) > _STEEP * slopes
-    return steep & (slopes > 0)
+    steep: Mask = priced.curvatures * np.minimum(np.abs(x), room) > _STEEP * slopes
+    return np.asarray(steep & (slopes > 0))
 
 
 def _into_domain(problems: Problems, x: Floats, guess: Floats) -> Floats:

@@ -67,7 +67,7 @@ class Systems:
         forces = units.forces + local.curvatures * units.reach + proximal * amounts
         columns = np.sqrt(amounts / forces)
         linking = local.linking * columns[:, program.matrix.columns]
-        spans = Stack(program.matrix, linking**2).times(~problems.fixed * 1.0)
+        spans = Stack(program.matrix, linking**2).times((~problems.fixed).astype(float))
         spans = np.where(spans > 0, spans, units.rows**2 / units.objective)
         self.stiff: Mask = give < spans
         self.columns, rows = columns, 1 / np.sqrt(spans + give)

@@ -17,6 +17,8 @@ from invopt_framework.model.expressions import Call, Expression, Factor
 from invopt_framework.smooth.domains import needs_positive
 from invopt_framework.smooth.formulas import Formulas
 
+_ONE = Expression.of(1.0)
+
 
 @attrs.frozen(eq=False)
 class Transformed:
@@ -26,8 +28,8 @@ class Transformed:
     """
 
     objective: Expression
-    factor: Expression = Expression({(): 1.0})
-    positive: Expression = Expression({(): 1.0})
+    factor: Expression = _ONE
+    positive: Expression = _ONE
 
 
 def transformed(formulas: Formulas) -> Transformed:

@@ -12,6 +12,7 @@ from invopt_framework.base.arrays import Sparse
 from invopt_framework.base.errors import InputError
 from invopt_framework.model.algebra import (
     Interval,
+    calls,
     coefficients,
     degree,
     holds,
@@ -30,6 +31,9 @@ from invopt_framework.qp.statement import Matrices
 from invopt_framework.smooth.epigraphs import without_kinks
 from invopt_framework.smooth.formulas import Formulas, Row
 from invopt_framework.smooth.solution_map import SmoothMap
+
+_MOST_PRODUCTS = 1_000_000
+"""An objective whose squares have more terms is left as it is, for the smooth map."""
 
 
 def solution_map_of(formulas: Formulas, unknowns: Mapping[str, Unknown]) -> SolutionMap:
@@ -77,6 +81,9 @@ def _squared(expression: Expression, variables: Set[str]) -> Expression:
         base, exponent = factor.arguments
         return base * base if exponent.constant == 2 and degree(base, variables) == 1 else None
 
+    bases = (call.arguments[0] for call in calls(expression) if call.function is np.power)
+    if sum(len(base.terms) ** 2 for base in bases) > _MOST_PRODUCTS:
+        raise InputError("its squares are too many to multiply out")
     return rewritten(expression, square)
 
 

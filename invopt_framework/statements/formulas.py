@@ -103,7 +103,7 @@ def _formula(given: Any) -> Expression:
     return formula
 
 
-def _ends(low: Any, high: Any, variables: Set[str]) -> list[Expression | None]:
+def _ends(low: Any, high: Any, variables: Set[str]) -> tuple[Expression | None, Expression | None]:
     """Read a lower and an upper limit, and return None for one that is absent."""
     ends = []
     for given, free in (low, -math.inf), (high, math.inf):
@@ -114,7 +114,7 @@ def _ends(low: Any, high: Any, variables: Set[str]) -> list[Expression | None]:
     least, most = (None if end is None else end.constant for end in ends)
     if least is not None and most is not None and least > most:
         raise InputError(f"lower {least:g} is above upper {most:g}")
-    return ends
+    return ends[0], ends[1]
 
 
 def _row(name: str, given: Any, variables: Set[str]) -> Row:

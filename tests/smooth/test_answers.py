@@ -1,4 +1,4 @@
-"""The smooth map's decisions, duals and derivatives, against closed forms, IPOPT and differences."""
+"""Smooth decisions, duals and derivatives, against closed forms, IPOPT and differences."""
 
 import pickle
 
@@ -37,6 +37,23 @@ def ces(w, rho):
 def test_random_problems_match_ipopt_and_differences(seed):
     assert families.forward_errors(seed, rows=1) < 1e-6
     assert families.jacobian_error(seed) < 1e-4
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_programs_with_kinks_match_clarabel(seed):
+    pytest.importorskip("cvxpy")
+    from tests.smooth_programs import compared
+
+    theirs, ours, gap = compared(seed)
+    assert ours == theirs
+    assert gap < 1e-6
+
+
+def test_a_decision_leaves_the_edge_of_a_domain_when_it_should():
+    utility = "sqrt(x) + sqrt(y) + a * log(1 - x - y)"
+    forward = families.opened(formula({"a": 0}, maximize=f"p * ({utility})"), PRICES)
+    for a, expected in (0.0, 0.5), (0.5, 0.25), (0.0, 0.5):
+        assert forward.solve(np.array([a])).x == pytest.approx(expected, abs=1e-8)
 
 
 CES = formula(

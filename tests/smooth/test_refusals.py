@@ -101,7 +101,7 @@ def test_a_mistake_in_the_model_is_named(keys, words):
         ),
         (
             {"maximize": "a * log(2 * (x - s)) - y", "constraints": {"b": "x + y <= 1"}},
-            'row 2 is undefined (log(2 * x - 2 * s) in the objective "a * log(2 * (x - s)) - y" needs',
+            'row 2 is undefined (log(2 * x - 2 * s) in the objective "a * log(2 * (x - s))',
         ),
         (
             {"maximize": "sqrt(a - s) * log(x) - x - y"},

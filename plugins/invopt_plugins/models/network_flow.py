@@ -13,8 +13,9 @@ from invopt_plugins.examples import EXAMPLES
 
 @attrs.frozen(kw_only=True)
 class Edge:
-    """Carries a flow x from 0 to `capacity`; one more unit costs cost + congestion · (x/scale)^power.
+    """Carries a flow x, from 0 to `capacity`.
 
+    One more unit costs cost + congestion · (x / scale)^power.
     An edge with no source brings goods into the network, as a plant does. One with no target
     takes them out.
     """

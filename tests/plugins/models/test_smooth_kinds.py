@@ -65,6 +65,20 @@ def test_every_way_in_gives_the_same_model_and_estimate():
     assert model_fingerprint(as_consumer(exponent="2 * rho")) != model_fingerprint(models[0])
 
 
+def test_a_fit_finds_its_way_from_values_that_no_budget_allows():
+    model = invopt.make_model(
+        "formula",
+        variables=["x", "y"],
+        maximize="log(x - g) + 2 * log(y - h)",
+        constraints={"budget": "p * x + y == income"},
+        unknowns={"g": (0, 40), "h": (0, 40)},
+    )
+    signals = {"p": np.linspace(1, 3, 12), "income": np.resize([20.0, 30, 25], 12)}
+    estimate = invopt.fit(model, invopt.predict(model, signals, {"g": 2, "h": 1}))
+    assert estimate.theta == pytest.approx({"g": 2, "h": 1})
+    assert "from 1 start." in estimate.notes[0]
+
+
 def test_exact_choices_among_ten_goods_give_the_weights_and_the_exponent():
     model, table, truth = cases.ces_consumer(10, 40, -0.7)
     assert invopt.fit(model, table).theta == pytest.approx(truth, abs=1e-6)

@@ -83,7 +83,7 @@ def _geometric_mean(atom: Any, x: Array) -> Array:
         given = atom.get_data()[0]
         weights = np.ones(len(line)) if given is None else np.array(given, float)
         powers = (a ** (w / weights.sum()) for a, w in zip(line, weights, strict=True) if w)
-        return functools.reduce(operator.mul, powers)
+        return Expression.of(functools.reduce(operator.mul, powers))
 
     return _along(mean, atom, x)
 

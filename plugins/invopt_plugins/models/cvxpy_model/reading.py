@@ -100,20 +100,19 @@ class _Reader:
         if refused := held.keys() - _UNDERSTOOD:
             raise invopt.InputError(f"Variable {name}: {refused.pop()}=... is not supported")
         lower, upper = (
-            np.broadcast_to(self._array(free if end is None else end), shape).copy()
+            self._array(free if end is None else end)
             for end, free in zip(
                 held.get("bounds", (None,) * 2), (-math.inf, math.inf), strict=True
             )
         )
         binary, whole = (_flagged(held.get(key), shape) for key in ("boolean", "integer"))
         members = _members(variable)
-        for at in np.ndindex(shape):
-            low, high = lower[at], upper[at]
-            if held.keys() & {"nonneg", "pos"} or binary[at]:
+        for member, low, high, is_binary in np.broadcast(members, lower, upper, binary):
+            if held.keys() & {"nonneg", "pos"} or is_binary:
                 low = invopt.apply(np.maximum, low, 0.0)
-            if held.keys() & {"nonpos", "neg"} or binary[at]:
-                high = invopt.apply(np.minimum, high, float(binary[at]))
-            self.lower[members[at]], self.upper[members[at]] = low, high
+            if held.keys() & {"nonpos", "neg"} or is_binary:
+                high = invopt.apply(np.minimum, high, float(is_binary))
+            self.lower[member], self.upper[member] = low, high
         self.integer += members[binary | whole].tolist()
 
     def constrain(self, name: str, constraint: Any) -> None:
