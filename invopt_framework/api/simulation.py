@@ -14,6 +14,7 @@ from invopt_framework.api.prediction import Prediction
 from invopt_framework.api.thetas import Thetas
 from invopt_framework.base.errors import InputError, unrecognised
 from invopt_framework.files.signals import SignalTable
+from invopt_framework.inference.noise_found import NoiseFound
 from invopt_framework.model.model import Model
 from invopt_framework.planning.planner import plan_solver
 from invopt_framework.planning.registry import Plugins
@@ -77,7 +78,9 @@ def _from_fitted_law(
     laws, assigned = {}, []
     for label, places in members.items():
         found = getattr(thetas.sources.get(label), "noise", None)
-        laws[label] = FittedNoise.of(model, found.to_dict() if attrs.has(type(found)) else found)
+        laws[label] = FittedNoise.of(
+            model, found.to_dict() if isinstance(found, NoiseFound) else found
+        )
         assigned += laws[label].wavered(model, thetas.vectors[label], places, random)
     noisy = Prediction.at(model, table, assigned, solver, notes)
     columns = [noisy.columns[name] for name in model.observed.columns]
@@ -105,8 +108,8 @@ def simulate(
     """Return what `predict` does, with noise on each decision: a table that `fit` can read.
 
     `noise` is the standard deviation for "normal", and the half-width for "uniform". With
-    `relative`, it is a fraction of each value. `noise="fitted"` draws from the law that the estimate
-    found, without its wild cells.
+    `relative`, it is a fraction of each value. `noise="fitted"` draws from the law that the
+    estimate found, without its wild cells.
     """
     errors = Noise(noise, distribution, relative, seed)
     solver = plan_solver(model, backend, options, plugins)

@@ -9,6 +9,9 @@ import numpy as np
 
 from invopt_framework.base.arrays import Floats, Mask
 
+MEDIAN_SIZE = 0.6745
+"""The median size of a standard normal error."""
+
 
 def column_means(cells: Floats, seen: Mask) -> Floats:
     """Return each column's mean over the cells that are seen, or 0 if none is."""

@@ -11,16 +11,15 @@ import functools
 import attrs
 import numpy as np
 
-from invopt_framework.base.arrays import Floats, Mask
-from invopt_framework.estimation import noise, recording
-from invopt_framework.estimation.averaging import Draws
-from invopt_framework.estimation.choices import Choices, costs_waver
+from invopt_framework.base.arrays import Mask
+from invopt_framework.estimation import noise
+from invopt_framework.estimation.choices import costs_waver
 from invopt_framework.estimation.law_choice import choose_law
-from invopt_framework.estimation.likelihood import Likelihood, predictions, under_law
-from invopt_framework.estimation.objective import Misfit, Score
+from invopt_framework.estimation.likelihood import predictions, under_law
+from invopt_framework.estimation.objective import Score
 from invopt_framework.estimation.search import Search
 from invopt_framework.estimation.trust_region import descend
-from invopt_framework.estimation.wavering import Linearised
+from invopt_framework.estimation.wavering import fit_wavering, slopes_waver
 from invopt_framework.model.decisions import Decisions
 from invopt_framework.model.forward import jacobians
 from invopt_framework.model.noise_law import NoiseLaw
@@ -31,14 +30,6 @@ _MOST_TURNS = 5
 _STEPS = 12
 _DRAGGED = 0.1
 """If leaving out wild cells lowers the others' loss by this share, the first search was misled."""
-
-_EXPLAINED, _EXPLAINED_FULLY = 0.5, 0.75
-"""Shares of the errors' variance: for wavering to be recognised, and to be all the noise."""
-
-_NO_NOISE = 1e-9
-_WAVERING_TURNS, _WAVERING_STEPS = 3, 4
-_WAVERING_REACH = 10.0
-"""Wavering gives some rows far larger errors than others, so only gross ones are wild."""
 
 
 class Alternation:
@@ -114,7 +105,7 @@ class Alternation:
         self.search.misfit, score = under_law(self.squares, law, score, self.balance)
         return score
 
-    def _wild(self, score: Score) -> np.ndarray:
+    def _wild(self, score: Score) -> Mask:
         assert self.law is not None
         data = self.squares.data
         return self.law.wild(data.values, predictions(score), data.weights)
@@ -187,53 +178,21 @@ class Alternation:
         return best.beats(self.search.misfit.rescored(first), _DRAGGED)
 
     def _slopes_waver(self, best: Score) -> bool:
-        """Say whether unknowns that have a slope explain most of the errors by wavering."""
-        law, search = self.law, self.search
-        if law is None or self.first >= len(best.losses) or search.traits.stepwise.all():
+        law = self.law
+        if law is None or self.first >= len(best.losses) or self.search.traits.stepwise.all():
             return False
         best = self._bound(best, attrs.evolve(law, tails=Tails()))
-        scales = noise.search_scales(search.misfit, best)
-        if (noise.deviations(search.misfit, best) <= np.maximum(law.steps / 2, scales / 100)).all():
-            return False
-        rows = Linearised.of(search.misfit, best, scales, self.first)
-        return rows.suggests_wavering and rows.components()[2] > _EXPLAINED
+        return slopes_waver(self.search.misfit, best, law.steps, self.first)
 
     def _wavering(self, best: Score, chooses: bool) -> Score:
-        """Fit the unknowns' means and spreads: the costs by a logit if someone `chooses` among
-        vertices, and the others by the mean decision."""
-        search, squares = self.search, self.squares
-        plain = squares if self.law is None else under_law(squares, self.law, best, False)[0]
-        gross = plain.forward.data is not plain.data and not chooses
-        misfit = plain if gross and not isinstance(plain, Likelihood) else squares
-        best, spreads = squares.rescored(best), np.zeros(len(best.theta))
-        if chooses:
-            search.methods["a logit over the pool"] = None
-            choices = Choices.of(squares, best, search.rng)
-            best, spreads = squares(choices.point.theta), choices.spreads
-        search.misfit, search.wavers = misfit, True
-        best = misfit.rescored(best)
-        scales, steps = noise.search_scales(misfit, best), recording.steps(squares.data.values)
-        if self.balance and not search.traits.stepwise.all():
-            squares = squares.replaced(weights=(np.median(scales) / scales) ** 2)
-        law, own = NoiseLaw.normal(scales, steps), spreads
-        for _ in range(_WAVERING_TURNS * (not search.traits.stepwise.all())):
-            sloped, left, _ = Linearised.of(misfit, best, scales, self.first).components()
-            spreads = np.where(search.traits.stepwise, own, sloped)
-            law = attrs.evolve(law, wavering=spreads, reach=_WAVERING_REACH)
-            misfit, best = under_law(squares, law, best, False)
-            best = descend(misfit, best, steps=_WAVERING_STEPS, tolerance=0.1 / misfit.cells)
-        left = _other_noise(misfit, best, scales)
-        reach = law.reach / left
-        self.law = attrs.evolve(law, scales=scales * left, wavering=spreads, reach=reach)
-        search.misfit = squares
-        return squares(best.theta)
-
-
-def _other_noise(misfit: Misfit, best: Score, scales: Floats) -> float:
-    """Return, in scales, the noise that the draws of the unknowns leave unexplained."""
-    if not isinstance(best.decisions, Draws):
-        return _NO_NOISE
-    seen = misfit.seen(best)
-    drawn = (best.decisions.outputs.var(axis=0) / scales**2)[seen].mean()
-    found = ((best.residuals / scales) ** 2)[seen].mean()
-    return float(np.sqrt(found - drawn)) if drawn < _EXPLAINED_FULLY * found else _NO_NOISE
+        search = self.search
+        if self.law is None:
+            search.misfit, best = self.squares, self.squares.rescored(best)
+        else:
+            plain = NoiseLaw.normal(self.law.scales, self.law.steps)
+            best = self._bound(best, self.law if self.law.is_plain else plain)
+        self.law, search.misfit, best = fit_wavering(
+            search, self.squares, best, chooses, self.balance, self.first
+        )
+        search.wavers = True
+        return best

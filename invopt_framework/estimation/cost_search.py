@@ -278,10 +278,12 @@ class CostSearch:
             with copies.forward.metered():
                 found = copies.score(forward.solve_near(best.theta, steps))
             parts = forward.objective_parts(found.decisions)
-            losses = _primal_losses(copies, found.residuals)
             for turn in np.arange(len(rows)).reshape(-1, _FOCUS).T:
                 at = turn[found.decisions.solved[turn]]
-                self.pool.add(rows[at], parts[at], losses[at], found.residuals[at])
+                whole = np.zeros(best.residuals.shape)
+                whole[rows[at]] = found.residuals[at]
+                losses = _primal_losses(misfit, whole)[rows[at]]
+                self.pool.add(rows[at], parts[at], losses, found.residuals[at])
 
     def _steps(
         self, theta: Floats, towards: Floats, reaches: tuple[float, float]

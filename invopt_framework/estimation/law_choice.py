@@ -18,7 +18,13 @@ import attrs
 import numpy as np
 
 from invopt_framework.base.arrays import Floats, Mask
-from invopt_framework.base.statistics import chi_squared, column_means, column_quantiles, student
+from invopt_framework.base.statistics import (
+    MEDIAN_SIZE,
+    chi_squared,
+    column_means,
+    column_quantiles,
+    student,
+)
 from invopt_framework.estimation import recording
 from invopt_framework.model.noise_law import NoiseLaw
 from invopt_framework.model.observations import Observations
@@ -36,7 +42,7 @@ _SOLVER_ERROR = 1e-6
 """Of a column's size. Smaller errors may be a solver's, and have no law to learn."""
 
 _KNEES = (2.0, 1.0, 0.5, 0.25)
-"""Predictions at which growth takes over, in typical ones. A lower knee would trust zeros too far."""
+"""Predictions at which growth takes over, in typical ones. Lower ones trust zeros too far."""
 
 _FREEDOMS = (10.0, 6.0, 4.0, 3.0, 2.0, 1.5, 1.0)
 _POWERS = (3.0, 4.0, 6.0, 8.0, 12.0, 16.0, 24.0, 32.0)
@@ -46,8 +52,8 @@ _CELLS_AT_THE_EDGE = 12
 _LEAST_KURTOSIS = 1.55
 """Uniform errors have 1.8. Less shows two clusters, which a wrong model leaves, and noise not."""
 
-_MEDIAN_SIZE, _MEDIAN_EFFICIENCY = 0.6745, 0.37
-"""The median size of a normal error, and what a scale from it is worth beside one from squares."""
+_MEDIAN_EFFICIENCY = 0.37
+"""What a scale from the median is worth beside one from squares."""
 
 _WITHIN_A_STEP, _NEARLY_ALL = 0.75, 0.9
 
@@ -86,7 +92,7 @@ def choose_law(
     floors = recording.floors(values, predicted, tolerances + steps / 2)
     ceilings = -recording.floors(-values, -predicted, tolerances + steps / 2)
     exact = seen & (sizes <= tolerances)
-    if sloped or (exact == seen).all(axis=1).mean() < 0.5:
+    if exact.any() and (sloped or (exact == seen).all(axis=1).mean() < 0.5):
         # An exact cell shows small noise, unless it is exact whatever the noise, as at a bound.
         shared = recording.piled(np.round(values / tolerances))
         exact &= shared | (still()[rows] if sloped and (exact & ~shared).sum() > sloped else False)
@@ -103,7 +109,7 @@ def choose_law(
     )
     shape = np.broadcast_to(units, sizes.shape) if knees is None else np.hypot(knees, predicted)
     shape = np.nan_to_num(shape / np.sqrt(weights)[:, None] if by_weight else shape, nan=1.0)
-    errors = _Errors(sizes / shape, noisy, least / column_quantiles(shape, np.ones_like(seen)))
+    errors = _Errors(sizes / shape, noisy, least / shape.mean(axis=0))
 
     fitted = min(sloped / noisy.sum(), 0.5)
     scales, reach = _first_scales(errors, fitted), _normal_reach(errors, fitted, cells)
@@ -148,9 +154,11 @@ def _clear_of_cuts(
 ) -> Mask:
     """Mark the cells whose errors point away from any cut-off. The law is symmetric, so they show
     all of it."""
+    if np.isinf(floors).all() and np.isinf(ceilings).all():
+        return noisy
     inside = noisy & (predicted >= floors) & (predicted <= ceilings)
     uncut = inside & (values > floors) & (values < ceilings)
-    scales = column_quantiles(np.abs(predicted - values), uncut) / _MEDIAN_SIZE
+    scales = column_quantiles(np.abs(predicted - values), uncut) / MEDIAN_SIZE
     room = np.where(values > predicted, ceilings - predicted, predicted - floors)
     clear: Mask = uncut & (room >= np.minimum(_CLEAR * scales, (ceilings - floors) / 2))
     return clear
@@ -191,7 +199,7 @@ def _correlation(first: Floats, second: Floats, seen: Mask) -> float:
 
 def _first_scales(errors: _Errors, fitted: float) -> Floats:
     """Return scales from medians, without the share of the cells that a fit can make exact."""
-    medians = column_quantiles(errors.sizes, errors.noisy, (1 + fitted) / 2) / _MEDIAN_SIZE
+    medians = column_quantiles(errors.sizes, errors.noisy, (1 + fitted) / 2) / MEDIAN_SIZE
     counts = errors.noisy.sum(axis=0)
     variances = np.maximum(medians, errors.least) ** 2
     return np.maximum(
@@ -240,13 +248,14 @@ def _likeliest_scales(sizes: Floats, noisy: Mask, tails: Tails) -> Floats:
     if not tails.heavy:
         largest = np.where(noisy, sizes, 0.0).max(axis=0) + 1e-300
         means = column_means(np.minimum(sizes / largest, 1.0) ** tails.power, noisy)
-        return largest * means ** (1 / tails.power)
+        scales: Floats = largest * means ** (1 / tails.power)
+        return scales
     squares, variances = sizes * sizes, column_quantiles(sizes, noisy) ** 2 + 1e-300
     for _ in range(6):
         # The accelerated EM step of Kent, Tyler and Vardi.
         weights = 1 / (tails.freedom + np.minimum(squares / variances, 1e100))
-        means = column_means(weights * squares, noisy), column_means(weights, noisy)
-        variances = means[0] / (means[1] + 1e-300) + 1e-300
+        total = column_means(weights, noisy) + 1e-300
+        variances = column_means(weights * squares, noisy) / total + 1e-300
     return np.sqrt(variances)
 
 

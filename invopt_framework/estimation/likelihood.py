@@ -26,6 +26,12 @@ def predictions(score: Score) -> Floats:
     return np.where(solved, score.predicted, np.nan) if score.failed else score.predicted
 
 
+def precisions(scales: Floats) -> Floats:
+    """Return each column's precision, over that of a typical column."""
+    weights: Floats = (np.median(scales) / scales) ** 2
+    return weights
+
+
 def under_law(squares: Misfit, law: NoiseLaw, score: Score, balance: bool) -> tuple[Misfit, Score]:
     """Return the objective that a law makes of a least-squares one, and the score in its terms.
 
@@ -37,7 +43,7 @@ def under_law(squares: Misfit, law: NoiseLaw, score: Score, balance: bool) -> tu
         misfit = squares.on(Averaged(squares.forward, law.wavering, squares.context.region))
         score = misfit(score.theta)
     if balance and not law.alike:
-        misfit = misfit.replaced(weights=(np.median(law.scales) / law.scales) ** 2)
+        misfit = misfit.replaced(weights=precisions(law.scales))
     data, predicted = misfit.data, predictions(score)
     if (wild := law.wild(data.values, predicted, data.weights)).any():
         misfit = misfit.with_records(np.where(wild, np.nan, data.values))
@@ -89,7 +95,8 @@ class Likelihood(Misfit):
         mean = max(each[uncut].mean(), tails.information / 2) if uncut.any() else tails.information
         curvatures = np.full(z.shape, mean)
         curvatures[self.cut] = self._terms(score.residuals)[2][self.cut]
-        return 2 / tails.information * self.precisions * curvatures * seen
+        curvatures *= 2 / tails.information * self.precisions * seen
+        return curvatures
 
     def standardised(self, score: Score) -> Floats:
         z = score.residuals / self.scales

@@ -30,7 +30,8 @@ def search_weights(misfit: Misfit, score: Score | None = None) -> Floats | None:
         return plain_weights(misfit)
     if score is None or (_variances(misfit, score) <= misfit.resolution).all():
         return 1 / _spreads(misfit)
-    return search_scales(misfit, score) ** -2.0
+    weights: Floats = search_scales(misfit, score) ** -2.0
+    return weights
 
 
 def plain_weights(misfit: Misfit) -> Floats | None:
@@ -53,7 +54,7 @@ def search_scales(misfit: Misfit, score: Score) -> Floats:
     variances = _variances(misfit, score)
     # An idle column is all noise, so its share of the spread is no measure for a busy one.
     typical = np.minimum(spreads * np.mean(variances / spreads), variances.mean())
-    return np.sqrt(np.maximum(variances + _SHRINKAGE * typical, misfit.resolution))
+    return np.asarray(np.sqrt(np.maximum(variances + _SHRINKAGE * typical, misfit.resolution)))
 
 
 def _spreads(misfit: Misfit) -> Floats:

@@ -1,4 +1,4 @@
-"""What the records show of how they were written down: their last digit, and values that pile up."""
+"""What the records show of how they were written: their last digit, and values that pile up."""
 
 from __future__ import annotations
 
@@ -33,12 +33,15 @@ def steps(values: Floats) -> Floats:
     counts = np.clip(np.where(seen, values, 0.0) / units, -1e15, 1e15)
     whole = np.round(counts)
     is_rounded = (np.abs(counts - whole) <= 1e-12 * np.abs(whole)).all(axis=0)
+    if not is_rounded.any():
+        return np.zeros(len(units))
     divisors = np.maximum(np.gcd.reduce(whole.astype(np.int64), axis=0), 1)
     decimal = np.minimum(units * _powers_of_ten(divisors), 1.0)
     telling = (np.diff(np.sort(values, axis=0), axis=0) > 0).sum(axis=0) >= _TELLING
     found = np.where(telling, divisors * units, np.where(sizes > 0, decimal, 1.0)) * is_rounded
     finest = found[telling].min(initial=np.inf)
-    return np.where(telling, found, np.minimum(found, finest))
+    steps: Floats = np.where(telling, found, np.minimum(found, finest))
+    return steps
 
 
 def piled(values: Floats) -> Mask:
@@ -61,10 +64,12 @@ def floors(values: Floats, predicted: Floats, tolerances: Floats) -> Floats:
     filled = np.where(np.isnan(values), np.inf, values)
     least = filled.min(axis=0)
     at_least = (filled == least) & np.isfinite(least)
+    found = np.full(len(least), -np.inf)
+    if at_least.sum(axis=0).max() < 2:
+        return found
     above = np.where(at_least, np.inf, filled)
     neighbours = ((above == above.min(axis=0)) & np.isfinite(above)).sum(axis=0)
     expected = (predicted <= least + tolerances) & ~np.isnan(values)
-    found = np.full(len(least), -np.inf)
     piles = (at_least.sum(axis=0) >= _STANDS_OUT * neighbours) & (neighbours > 0)
     for value in np.unique(least[piles]):
         columns = piles & (least == value)

@@ -190,7 +190,8 @@ class ScoreSums:
         no row has a slope, the noisiest column decides.
         """
         usual = self.usual_threshold
-        size = 0.0 if direction is None else direction @ self.hessian @ direction * self.dispersion
+        size = 0.0 if direction is None else float(direction @ self.hessian @ direction)
+        size *= self.dispersion
         if direction is None or not size > 0:
             return usual * self.worst_noise / self.noise, ""
         expected = usual * float(direction @ self.expected @ direction)
@@ -215,7 +216,8 @@ class ScoreSums:
         # An autoregression's power falls off with the frequency, and this undoes that.
         gains = 1 + serial * (2 * np.sin(frequencies / 2) / (1 - serial)) ** 2
         waves: Floats = np.cos(np.outer(frequencies, places)) @ self.batches
-        return waves * np.sqrt(2 * gains)[:, None]
+        waves *= np.sqrt(2 * gains)[:, None]
+        return waves
 
 
 def _noise(

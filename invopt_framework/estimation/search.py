@@ -177,6 +177,8 @@ class Search:
             return True
         if self.traits.monotone and not doubtful and self.budget.effort <= 1:
             return True
+        # Where the loss is nearly convex, odd residuals are far likelier to be odd noise.
+        doubtful = doubtful and not self.traits.monotone
         return agreeing >= max(_AGREEING[doubtful] * self.budget.effort, _AGREEING[0])
 
     def _nearly_stepwise(self, best: Score) -> bool:

@@ -1,8 +1,7 @@
-"""Decisions that are optimal for unknowns which vary from row to row.
+"""Fits decisions that are exactly optimal for unknowns which vary from row to row.
 
-Where decisions have a Jacobian J, a row's errors then have the covariance `J T J' + σ² I`, with T
-the unknowns' variances. That is a model of variance components, fitted by the MM steps of Zhou,
-Hu, Zhou and Lange (2019). Where they jump with the costs, it is the pool's logit.
+Costs with which decisions jump are fitted by the pool's logit. The other unknowns take turns with
+their spreads: the mean decision fits the records, and its slopes explain the residuals.
 """
 
 from __future__ import annotations
@@ -10,92 +9,70 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from invopt_framework.base.arrays import Floats, Mask
-from invopt_framework.base.statistics import column_quantiles
+from invopt_framework.base.arrays import Floats
+from invopt_framework.base.statistics import MEDIAN_SIZE
+from invopt_framework.estimation import noise, recording
+from invopt_framework.estimation.averaging import Draws
+from invopt_framework.estimation.choices import Choices
+from invopt_framework.estimation.likelihood import precisions, under_law
 from invopt_framework.estimation.objective import Misfit, Score
-from invopt_framework.estimation.recording import piled
-from invopt_framework.model.forward import jacobians
+from invopt_framework.estimation.search import Search
+from invopt_framework.estimation.trust_region import descend
+from invopt_framework.estimation.variance_components import Linearised
+from invopt_framework.model.noise_law import NoiseLaw
 
-_EVIDENCE = 3.0
-"""Standard errors by which errors must go together along the Jacobian, before any fit is tried."""
+_EXPLAINED, _EXPLAINED_FULLY = 0.4, 0.75
+"""Shares of the errors' variance: for wavering to be recognised, and to be all the noise."""
 
-_MOST_ROWS, _MOST_WORK = 400, 4e6
-_STEPS = 30
-_LEAST_NOISE = 1e-6
-_CLIPPED = 4.0
-_JUMP = 7.0
-"""Of the median row's error."""
-
-_EXACT, _FEWEST_EXACT = 1e-5, 10
+_NO_NOISE = 1e-9
+_TURNS, _STEPS = 3, 4
+_REACH = 10.0
+"""Wavering gives some rows far larger errors than others, so only gross ones are wild."""
 
 
-@attrs.frozen(eq=False)
-class Linearised:
-    """Some rows' `errors` and `slopes`, in each column's scale and in the `sizes` of the unknowns
-    that act. `plain` marks the records that no other rows share."""
-
-    errors: Floats
-    slopes: Floats
-    sizes: Floats
-    plain: Mask
-
-    @classmethod
-    def of(cls, misfit: Misfit, score: Score, scales: Floats, first: int) -> Linearised:
-        """Take as many rows, from the `first` on, as the work allows."""
-        rows, jacobian = next(jacobians(misfit.forward, score.decisions))
-        used = slice(first, first + int(min(_MOST_WORK // len(score.theta) ** 3, _MOST_ROWS)))
-        seen, values = misfit.seen(score)[rows][used], misfit.data.values[rows][used]
-        errors = misfit.standardised(score)[rows][used] / scales
-        # A row whose decision jumped to another vertex is beyond any slope.
-        lengths = np.linalg.norm(errors, axis=1, keepdims=True)
-        seen = seen & (lengths <= _JUMP * column_quantiles(lengths, lengths > _EXACT))
-        slopes, errors = jacobian[used] * (seen / scales)[:, :, None], errors * seen
-        sizes = np.sqrt(np.einsum("icj,icj->j", slopes, slopes) / max(len(slopes), 1))
-        sizes *= sizes * misfit.sizes.scale > _EXACT
-        plain = seen & ~piled(np.round(values / scales / _EXACT))
-        return cls(errors, slopes[:, :, sizes > 0] / sizes[sizes > 0], sizes, plain)
-
-    @property
-    def suggests_wavering(self) -> bool:
-        """Whether errors go together along the slopes, or vanish where there is no slope."""
-        # Independent errors of any law leave these products of different cells a mean of zero.
-        terms = self.slopes * np.clip(self.errors, -_CLIPPED, _CLIPPED)[:, :, None]
-        products = (terms.sum(axis=1) ** 2).sum(axis=1) - (terms * terms).sum(axis=(1, 2))
-        if products.sum() > _EVIDENCE * np.linalg.norm(products) + _EXACT:
-            return True
-        still, exact = self._still, np.abs(self.errors) < _EXACT
-        explained = (exact & still & self.plain).sum()
-        enough = explained >= max(_FEWEST_EXACT, (still & self.plain).sum() / 2)
-        return bool(enough and (~exact & ~still).sum() > (~still).sum() / 2)
-
-    @property
-    def _still(self) -> Mask:
-        still: Mask = np.abs(self.slopes).sum(axis=2) < _EXACT
-        return still
-
-    def components(self) -> tuple[Floats, float, float]:
-        """Return each unknown's standard deviation, σ, and the share that wavering explains."""
-        cells = (~self._still | (np.abs(self.errors) >= _EXACT)).sum(axis=1)
-        variances, noise = _variance_components(self.slopes, self.errors, cells)
-        spreads = np.zeros(len(self.sizes))
-        spreads[self.sizes > 0] = np.sqrt(variances) / self.sizes[self.sizes > 0]
-        return spreads, noise**0.5, variances.sum() / (variances.sum() + noise * cells.mean())
+def slopes_waver(misfit: Misfit, best: Score, steps: Floats, first: int) -> bool:
+    """Say whether unknowns that have a slope explain the errors, from the `first` row on."""
+    if (noise.deviations(misfit, best) <= steps / 2).all():
+        return False
+    rows = Linearised.of(misfit, best, noise.search_scales(misfit, best), first)
+    return rows.suggests_wavering and rows.components()[1] > _EXPLAINED
 
 
-def _variance_components(slopes: Floats, errors: Floats, cells: Floats) -> tuple[Floats, float]:
-    """Return the likeliest T and σ², by Woodbury's identity in the space of the unknowns."""
-    count = slopes.shape[2]
-    gram, moments = slopes.mT @ slopes, slopes.mT @ errors[:, :, None]
-    noise = float((errors * errors).sum() / cells.sum())
-    variances = np.full(count, noise * cells.mean() / count)
-    for _ in range(_STEPS):
-        roots = np.sqrt(np.outer(variances, variances))
-        inverse = np.linalg.inv(noise * np.eye(count) + roots * gram)
-        gain = roots * inverse
-        left = errors - (slopes @ gain @ moments)[:, :, 0]
-        seen = ((slopes.mT @ left[:, :, None]) ** 2).sum(axis=(0, 2)) / noise
-        expected = np.einsum("ijj->j", gram - gram @ gain @ gram)
-        freedom = float((cells - count).sum() + noise * np.einsum("ijj->", inverse))
-        variances = variances * np.sqrt(seen / np.maximum(expected, 1e-300))
-        noise = max(np.sqrt(noise * (left * left).sum() / max(freedom, 1e-9)), _LEAST_NOISE)
-    return variances, noise
+def fit_wavering(
+    search: Search, squares: Misfit, best: Score, chooses: bool, balance: bool, first: int
+) -> tuple[NoiseLaw, Misfit, Score]:
+    """Return the law, the least-squares objective with its weights, and the mean unknowns' score.
+
+    `best` is scored by the search's objective, which may leave out wild cells. With `chooses`,
+    the costs with which decisions jump are fitted too.
+    """
+    misfit, stepwise, jumps = search.misfit, search.traits.stepwise, np.zeros(len(best.theta))
+    if chooses:
+        search.methods["a logit over the pool"] = None
+        choices = Choices.of(squares, squares.rescored(best), search.rng)
+        misfit, best, jumps = squares, squares(choices.point.theta), choices.spreads
+    scales = noise.search_scales(misfit, best)
+    law = attrs.evolve(
+        NoiseLaw.normal(scales, recording.steps(squares.data.values)), wavering=jumps
+    )
+    if not stepwise.all():
+        squares = squares.replaced(weights=precisions(scales)) if balance else squares
+        for _ in range(_TURNS):
+            spreads = Linearised.of(misfit, best, scales, first).components()[0]
+            law = attrs.evolve(law, wavering=np.where(stepwise, jumps, spreads), reach=_REACH)
+            misfit, best = under_law(squares, law, best, False)
+            best = descend(misfit, best, steps=_STEPS, tolerance=0.1 / misfit.cells)
+    left = _other_noise(misfit, best, scales)
+    law = attrs.evolve(law, scales=scales * left, reach=law.reach / left)
+    return law, squares, squares(best.theta)
+
+
+def _other_noise(misfit: Misfit, best: Score, scales: Floats) -> float:
+    """Return, in scales, the noise that the draws of the unknowns leave unexplained."""
+    seen = misfit.seen(best)
+    squares = ((best.residuals / scales) ** 2)[seen]
+    if not isinstance(best.decisions, Draws):
+        # Most rows have the right vertex, and those show the noise.
+        return max(float(np.sqrt(np.median(squares))) / MEDIAN_SIZE, _NO_NOISE)
+    drawn, found = (best.decisions.outputs.var(axis=0) / scales**2)[seen].mean(), squares.mean()
+    return float(np.sqrt(found - drawn)) if drawn < _EXPLAINED_FULLY * found else _NO_NOISE

@@ -84,6 +84,7 @@ def _assessed(estimate: Fitted, objective: Objective, adopts: bool) -> Assessmen
         theta = search.finish(search.polish(fit.lowest)).theta
         fixed = with_fixed_scale(fit.misfit.context, theta, fit.scale)
         objective = attrs.evolve(objective, theta=theta if fixed is None else fixed)
+    assert fit is not None
     known, beyond = known_combinations(fit), structure.beyond_bounds(fit)
     patterns = (
         {} if objective.remembered or objective.wavers else structure.patterns(fit, objective.steps)
@@ -191,4 +192,4 @@ def _covariance(fit: LocalFit, intervals: dict[int, Interval]) -> Floats:
     along = fit.flat_directions / np.where(norms > 1e-4, norms, np.inf)
     roots = np.sqrt(np.where(np.isfinite(extra), extra, 0.0))
     covariance += along @ along.T * roots * roots[:, None] * ~np.eye(count, dtype=bool)
-    return covariance + np.diag(extra)
+    return np.asarray(covariance + np.diag(extra))

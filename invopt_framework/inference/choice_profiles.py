@@ -24,7 +24,7 @@ def choice_intervals(choices: Choices, chosen: Indices) -> tuple[dict[int, Inter
     best = attrs.evolve(choices, logit=bare).refitted(choices.point.theta)
     pool, (prior, posterior) = bare.pool, best.point.kept
     rows, hessian = len(pool.shares), bare.expanded(best.point).hessian
-    covariance = np.linalg.inv(hessian * rows + np.diag(best.scale**-2.0))
+    covariance = np.asarray(np.linalg.inv(hessian * rows + np.diag(best.scale**-2.0)), float)
     gradients = (pool.mean_parts(posterior) - pool.mean_parts(prior)) / bare.temperature
     gradients *= rows * pool.shares[:, None]
 
@@ -61,7 +61,7 @@ def _end(
 ) -> float | None:
     """Return how far cost j goes to one side before the profile passes the limit, if it does."""
     theta, rows = best.point.theta, len(best.logit.pool.shares)
-    held, metric = np.arange(len(theta)) == j, np.linalg.inv(covariance)
+    held, metric = np.arange(len(theta)) == j, np.asarray(np.linalg.inv(covariance), float)
     points, near, end = [(0.0, 0.0)], theta, min(room, _FAR * best.scale[j])
     step = min(math.sqrt(covariance[j, j]), best.scale[j] / 16)
     while points[-1][0] < end and points[-1][1] <= limit:

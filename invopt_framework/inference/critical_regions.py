@@ -78,6 +78,7 @@ class CriticalRegions:
 
     def furthest(self, gradient: Floats, lower: Floats, upper: Floats) -> Floats:
         """Return the step, between two others, that raises a linear function most."""
+        step = np.where(gradient > 0, upper, lower) / self.scale
         for _ in range(_MOST_CUTS):
             program = self._program(data=True, cuts=not self._reopened)
             least, most = program.lower.copy(), program.upper.copy()
@@ -86,14 +87,14 @@ class CriticalRegions:
             most[:count] = np.minimum(most[:count], (upper / self.scale).clip(0))
             cost = -gradient * self.scale / np.abs(gradient * self.scale).max()
             program = attrs.evolve(program, cost=cost, lower=least, upper=most)
-            step = self.fit.region.solver.solve(program).x
-            if step is None:
-                return np.where(gradient > 0, upper, lower)
+            if (found := self.fit.region.solver.solve(program).x) is None:
+                break
+            step = found
             if self._reopened or not (
                 len(self.chosen) and self.fit.left > 0 and self._cuts_off(step)
             ):
                 break
-        return step * self.scale
+        return np.asarray(step * self.scale)
 
     def _reopen(self, ends: list[tuple[int, int]], steps: Floats, free: Floats) -> None:
         """Move out each end beyond which the fit is as good, as far as the passes allow.
@@ -137,8 +138,8 @@ class CriticalRegions:
             steps[rows, j] = (
                 np.where(down, -1, 1) * room * rng.uniform(0.3, 0.999, len(rows)) * self.scale[j]
             )
-            self.misfit.context.budget.spend(forward.cost)
-            score = self.misfit.score(self.forward.solve_near(self.theta, steps))
+            with forward.metered():
+                score = self.misfit.score(self.forward.solve_near(self.theta, steps))
             self._add(self._planes(score)[self._rises(score) > self.limit])
 
     def _cuts_off(self, step: Floats) -> bool:

@@ -24,7 +24,7 @@ _FLAT = 1e-11
 class LocalFit:
     """A `misfit`, its `best` score, its value's `hessian`, and the `sums` that measure its noise.
 
-    `lowest` is the best score that has been met since. Work stops when the budget has spent `limit`.
+    `lowest` is the best score met since. Work stops when the budget has spent `limit`.
     """
 
     misfit: Misfit
@@ -115,7 +115,7 @@ class LocalFit:
     def half_width(self, gradient: Floats) -> float:
         """Return half the interval of a linear function, as far as that has curvature."""
         direction = self.covariance @ gradient
-        return math.sqrt(self.sums.threshold(direction)[0] * max(gradient @ direction, 0.0))
+        return math.sqrt(self.sums.threshold(direction)[0] * max(float(gradient @ direction), 0.0))
 
     @functools.cached_property
     def often_acting(self) -> Mask:

@@ -99,7 +99,7 @@ def noise_found(estimate: Fitted) -> NoiseFound:
 
 
 def _residuals(estimate: Fitted) -> tuple[Floats | None, tuple[WildCell, ...], int]:
-    """Return the residuals without the wild or exact cells, the worst wild cells, and their count."""
+    """Return the ordinary residuals, the worst wild cells, and the count of all those."""
     data, predicted, law = estimate.data, estimate.predicted, estimate.law
     if data is None or predicted is None:
         return None, (), 0

@@ -49,7 +49,7 @@ class Objective:
         theta, law, weights = estimate.vector, estimate.law, estimate.column_weights
         if data is None:
             kept = estimate.remembered
-            return kept and cls(kept.misfit(context), law, theta, kept)
+            return None if kept is None else cls(kept.misfit(context), law, theta, kept)
         if not estimate.minimises:
             own = {"loss": context.loss} if hasattr(context.loss, "residuals") else {}
             context = context.inner(len(data), **own)

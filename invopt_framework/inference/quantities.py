@@ -80,7 +80,7 @@ def range_of(
 
     def furthest(gradient: Floats) -> Floats:
         if len(used) == 1:
-            return np.where(gradient > 0, upper, lower) * (gradient != 0)
+            return np.where(gradient > 0, upper, np.where(gradient < 0, lower, 0.0))
         if shape is None:
             return regions.furthest(gradient, lower, upper)
         return fit.region.clip(theta + shape.furthest(gradient)) - theta
@@ -135,7 +135,7 @@ def _is_constant(formula: Formula, fit: LocalFit, directions: list[Floats]) -> b
 def _highest(
     formula: Formula, sign: int, fit: LocalFit, furthest: Callable[[Floats], Floats]
 ) -> float:
-    """Return the most that `sign` times a formula reaches on the way to the set's extreme points."""
+    """Return the most that `sign` times a formula reaches on the way to the set's edge."""
     theta = at = fit.best.theta
     best = sign * float(formula(theta))
     for _ in range(_STEPS):

@@ -1,4 +1,4 @@
-"""Signs that a fit is not to be trusted: a bound that holds it back, and residuals with a pattern."""
+"""Signs that a fit is wrong: a bound that holds it back, and residuals with a pattern."""
 
 from __future__ import annotations
 
@@ -31,7 +31,9 @@ def beyond_bounds(fit: LocalFit) -> dict[int, float]:
     gradient = fit.misfit.expanded(fit.best).gradient
     step = -fit.covariance @ gradient * fit.unit / 2
     # The bound has inflated the residuals by as much as the step would gain.
-    noise = math.sqrt(max(1 + gradient @ step * fit.unit / 2 / max(fit.sums.freedom, 1), 0.01))
+    noise = math.sqrt(
+        max(1 + float(gradient @ step) * fit.unit / 2 / max(fit.sums.freedom, 1), 0.01)
+    )
     return {
         j: float(theta[j] + step[j])
         for j in np.flatnonzero(sides * gradient < 0).tolist()

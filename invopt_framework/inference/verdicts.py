@@ -71,7 +71,7 @@ def not_assessed(why: str) -> Identified:
 def verdict_of(
     unknowns: Unknowns, j: int, value: float, best: float, interval: Interval
 ) -> Identified:
-    """Turn the interval of unknown j into a verdict. `value` is its estimate, which it must hold."""
+    """Turn the interval of unknown j into a verdict. It is stretched to hold the `value`."""
     lower, upper = unknowns.lower[j], unknowns.upper[j]
     low, high = float(max(interval.low, lower)), float(min(interval.high, upper))
     outside = max(low - value, value - high) > _ROUNDING * (high - low) + 1e-9 * abs(value)

@@ -10,7 +10,7 @@ import numpy as np
 from invopt_framework.base.arrays import Floats
 
 _STEEPEST = 30.0
-"""Once a light tail's log density has fallen this far, it goes on as a parabola, and stays finite."""
+"""Once a light tail's log density has fallen this far, it goes on as a parabola."""
 
 
 @attrs.frozen
@@ -74,7 +74,7 @@ class Tails:
         if self.heavy:
             logs = np.log(scipy.special.stdtr(self.freedom, -z) + 1e-300)
         elif self.light:
-            z = np.clip(z, *(side * self.where_fallen(_STEEPEST) for side in (-1, 1)))
+            z = np.clip(z, -self.where_fallen(_STEEPEST), self.where_fallen(_STEEPEST))
             far = scipy.special.gammaincc(1 / self.power, np.abs(z) ** self.power / self.power) / 2
             logs = np.log(np.where(z > 0, far, 1 - far))
         else:

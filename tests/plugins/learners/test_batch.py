@@ -164,7 +164,8 @@ def test_units_do_not_change_the_predictions(quadratic, seed, powers):
     )
     data = family.data(40, noise=0.1)
     ours, theirs = (
-        invopt.fit(m, data, loss="squared").predict(data) for m in (plain, model(*10.0 ** np.array(powers)))
+        invopt.fit(m, data, loss="squared").predict(data)
+        for m in (plain, model(*10.0 ** np.array(powers)))
     )
     for name in plain.variables:
         assert theirs[name] == pytest.approx(ours[name], abs=1e-3)
