@@ -125,7 +125,7 @@ def errors(problems: Problems, point: Point, local: Local, units: Units) -> Floa
     pulls = point.y * units.rows / (LEAST_STAKE * units.objective)
     rows = np.abs(np.minimum(np.abs(local.values) / units.rows, pulls)) * ~local.program.equal
     worst = np.maximum(variables.max(axis=1), rows.max(axis=1, initial=0.0))
-    return np.maximum(worst, violations(local, units))
+    return np.asarray(np.maximum(worst, violations(local, units)))
 
 
 def on_bounds(problems: Problems, point: Point, local: Local, units: Units) -> Floats:

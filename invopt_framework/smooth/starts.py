@@ -184,7 +184,7 @@ def _mean(stack: Stack, usable: Mask) -> Floats:
     """Return the mean of the usable, finite entries in each row of each matrix, or NaN."""
     counted, ones = usable & np.isfinite(stack.entries), np.ones((1, stack.pattern.shape[1]))
     total = Stack(stack.pattern, np.where(counted, stack.entries, 0.0)).times(ones)
-    return total / Stack(stack.pattern, counted * 1.0).times(ones)
+    return total / Stack(stack.pattern, counted.astype(float)).times(ones)
 
 
 def _placed(problems: Problems, guess: Floats) -> tuple[Floats, Local]:

@@ -75,10 +75,10 @@ def fits(seeds=range(1000, 1100)):
     print(f"{(time.process_time() - start) / len(seeds):.2f} CPU seconds each, with intervals")
 
 
-def people():
+def people(losses=("absolute", "auto")):
     """Each subject of the budget-line experiment, fitted on rounds 1-40 and tested on the rest."""
     model, table = cases.disappointment_averse(), cases.columns(DATA / "budget_lines/cfgk_2007.csv")
-    for loss in "auto", "absolute":
+    for loss in losses:
         errors, start = [], time.process_time()
         for subject in np.unique(table["subject"]):
             own, early = table["subject"] == subject, table["round"] <= 40
