@@ -17,7 +17,7 @@ from invopt_framework.smooth import failures, sensitivity, starts
 from invopt_framework.smooth.convexity import faults
 from invopt_framework.smooth.interior import COLD_STEPS, interior_point
 from invopt_framework.smooth.path import SmoothPath
-from invopt_framework.smooth.points import Point, Units, on_bounds
+from invopt_framework.smooth.points import Point, Units, binding, on_bounds
 from invopt_framework.smooth.problems import Problems
 from invopt_framework.smooth.rows import Pass, Rows
 from invopt_framework.smooth.sequential import sequential_qp, single_step
@@ -61,7 +61,7 @@ class SmoothForward(Rows):
         units = Units.at(problems, point, local)
         if not self.quadratic:
             x = on_bounds(problems, point, local, units)
-        factor, positive = self._record(done, x, found)
+        factor, positive = self._record(done, x, point.y * binding(point, local, units), found)
         bent = (faults(problems, point.x, units.sizes).formula >= 0) & problems.possible
         found.outcome[bent] = OUTCOMES.index("not convex")
         doubtful = ~solved | failures.drifting(problems, point, local, units).any(axis=1)

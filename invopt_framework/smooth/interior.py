@@ -39,6 +39,10 @@ _TO_BOUNDARY, _NEAREST = 0.99, 1e-4
 _REDUCTION = 0.1
 """Far from a solution, a step aims at this share of the mean product."""
 
+_SOFTNESS = 0.01
+"""An equation's δ over the target. It keeps the multipliers from drifting off where rows depend on
+each other or hold a variable at its bound, as in a network of several commodities."""
+
 _SETTLED = 1e-13
 """A slack or a multiplier of this relative size is made no smaller."""
 
@@ -133,16 +137,12 @@ class _Step:
         self.program, self.units = problems.program, Units.at(problems, point, local)
         self.gaps, self.bounds = point.gaps(problems), len(problems.program.bounded)
         self.products = self.gaps * point.multipliers * problems.paired
-        self.reduced, self.unmet = (
-            self.units.reduced,
-            local.values - point.slacks * ~self.program.equal,
-        )
+        self.reduced = self.units.reduced
+        self.unmet = local.values - point.slacks * ~self.program.equal
         if smoothing is not None:
             self.reduced = self.reduced + smoothing.proximal * (point.x - smoothing.centre)
             self.unmet += smoothing.softness * point.y
         self.unmet[np.abs(self.unmet) <= _ROUNDING * self.units.rows] = 0.0
-        held = each_times(self.program.signed, point.multipliers[:, : self.bounds])
-        self.unbalanced = np.abs(self.reduced - held) * ~problems.fixed
         self.error = self._error()
 
     def _error(self) -> Floats:
@@ -151,7 +151,9 @@ class _Step:
             return errors(self.problems, self.point, self.local, units)
         forces = units.forces + smoothing.proximal * units.sizes + np.abs(self.reduced)
         off = np.abs(self.products / smoothing.mu - 1) * self.problems.paired
-        parts = self.unbalanced / forces, np.abs(self.unmet) / units.rows
+        held = each_times(self.program.signed, self.point.multipliers[:, : self.bounds])
+        unbalanced = np.abs(self.reduced - held) * ~self.problems.fixed
+        parts = unbalanced / forces, np.abs(self.unmet) / units.rows
         return np.asarray(np.hstack((*parts, off * (_PATH_TOLERANCE / _CENTRED))).max(axis=1))
 
     def verdicts(self, progress: _Progress, tolerance: float) -> tuple[Mask, Mask]:
@@ -173,7 +175,7 @@ class _Step:
     def take(self, systems: Systems, progress: _Progress, running: Mask) -> tuple[Point, Local]:
         """Return the next points with their derivatives, and note the step's length."""
         problems, point, bounds = self.problems, self.point, self.bounds
-        dx, gaps, multipliers = self._direction(systems, self._target(progress.length))
+        dx, gaps, multipliers = self._direction(systems, *self._target(progress.length))
         running = running & np.isfinite(dx.sum(axis=1) + multipliers.sum(axis=1))
         dx[~running] = gaps[~running] = multipliers[~running] = 0.0
         progress.restless[:] = self._is_restless(dx)
@@ -196,9 +198,8 @@ class _Step:
         else:
             x[pending], primal[pending] = point.x[pending], 0.0
         progress.length[:] = np.minimum(primal, dual) * (running & (foreseen >= 0))[:, None]
-        return attrs.evolve(
-            point, x=x, slacks=point.slacks + primal * gaps[:, bounds:], multipliers=moved
-        ), local
+        slacks = point.slacks + primal * gaps[:, bounds:]
+        return attrs.evolve(point, x=x, slacks=slacks, multipliers=moved), local
 
     def _is_restless(self, dx: Floats) -> Mask:
         """Mark the steps that move and gain far along a valley, where rounding hides residuals."""
@@ -208,54 +209,68 @@ class _Step:
         # Multipliers that dwarf the objective balance each other at any point.
         own = np.vecdot(np.abs(self.local.gradient), units.sizes) + point.worth[:, 0]
         swamped = _AT_REST * units.objective[:, 0] > own
-        return np.asarray(
-            ((moves & gains) | swamped) & (np.abs(point.x) > _FAR * point.guess).any(axis=1)
-        )
+        far = (np.abs(point.x) > _FAR * point.guess).any(axis=1)
+        return np.asarray(far & ((moves & gains) | swamped))
 
-    def _target(self, length: Floats) -> Floats:
-        """Return the product that each pair is to have."""
+    def _target(self, length: Floats) -> tuple[Floats, Floats]:
+        """Return the product that each pair is to have, and the part of it that falls to zero."""
         paired, units, bounded = self.problems.paired, self.units, self.program.bounded
         if self.smoothing is None:
             # A pair that is well within the tolerance stays there while the others catch up.
             sizes = np.hstack((units.sizes[:, bounded], units.rows))
-            forces = np.hstack(
-                (units.forces[:, bounded], LEAST_STAKE * units.objective / units.rows)
-            )
+            pulls = LEAST_STAKE * units.objective / units.rows
+            forces = np.hstack((units.forces[:, bounded], pulls))
             least = _SETTLED * np.maximum(self.gaps * forces, self.point.multipliers * sizes)
         else:
             least = self.smoothing.mu
         count = np.maximum(paired.sum(axis=1, keepdims=True), 1)
         mean = np.vecdot(self.products, self.products > 2 * least)[:, None] / count
-        share = np.maximum(np.clip(self.error, _NEAREST, _REDUCTION)[:, None], (1 - length) ** 2)
+        reduction = np.clip(self.error, _NEAREST, _REDUCTION)[:, None]
+        share = np.maximum(reduction, (1 - length) ** 2)
         # A blocked step needs more room, in proportion to what the linear rows still lack.
         worth = np.abs(self.point.y * self.unmet) @ self.program.linear
         target = np.maximum(share * mean, (1 - length) * worth[:, None] / count)
-        return np.asarray(np.maximum(target, least))
+        return np.maximum(target, least), reduction * mean
 
-    def _direction(self, systems: Systems, target: Floats) -> tuple[Floats, Floats, Floats]:
+    def _direction(
+        self, systems: Systems, target: Floats, falling: Floats
+    ) -> tuple[Floats, Floats, Floats]:
         """Return Newton's steps in x, in the slacks and in the multipliers."""
         problems, point, program, bounds = self.problems, self.point, self.program, self.bounds
         paired, smoothing, y = problems.paired, self.smoothing, point.y
-        extra = () if smoothing is None else (smoothing.proximal, smoothing.softness)
-        systems.factor(problems, point, self.local, self.units, *extra)
+        if smoothing is None:
+            softness = falling * self._softness()
+            unmet = self.unmet + softness * y
+            systems.factor(problems, point, self.local, self.units, 0.0, softness)
+        else:
+            softness, unmet = smoothing.softness, self.unmet
+            systems.factor(problems, point, self.local, self.units, smoothing.proximal, softness)
         aimed = paired * target / self.gaps
         forces = (each_times(program.signed, aimed[:, :bounds]) - self.reduced) * ~problems.fixed
         excess = np.where(program.equal, 0.0, point.slacks - aimed[:, bounds:] * point.slacks / y)
-        step = systems.solve(np.hstack((forces, -self.unmet - excess))[:, :, None])[:, :, 0]
+        step = systems.solve(np.hstack((forces, -unmet - excess))[:, :, None])[:, :, 0]
         dx, dy = step[:, : program.n] * ~problems.fixed, -step[:, program.n :]
         # Each of the two equations for a slack's step is accurate only on its own side.
-        linear = self.unmet + self.local.matrix.times(dx) + (extra[1] * dy if extra else 0.0)
+        linear = unmet + self.local.matrix.times(dx) + softness * dy
         slacks = np.where(systems.stiff, -excess - point.slacks * dy / y, linear)
         gaps = np.where(paired, np.hstack((program.sign * dx[:, program.bounded], slacks)), 0.0)
         held = aimed[:, :bounds] - point.multipliers[:, :bounds]
         return dx, gaps, np.hstack((held - systems.stiffness * gaps[:, :bounds], dy))
 
+    def _softness(self) -> Floats:
+        """Return δ over the target, in units that no drift of the multipliers can inflate."""
+        local, units = self.local, self.units
+        slopes = np.abs(local.gradient) + local.curvatures * units.reach
+        own = np.minimum(np.vecdot(slopes, units.sizes)[:, None], units.objective)
+        spans = local.magnitudes.times(np.maximum(self.point.guess, units.sizes))
+        ratios = spans / np.where(own > 0, own, units.objective)
+        return np.asarray(_SOFTNESS * self.program.equal * ratios**2)
+
     def _curvature(self, systems: Systems, dx: Floats) -> Floats:
         """Return the curvature along the steps in their model, negative if f is not convex."""
         local, point = self.local, self.point
-        own = (systems.diagonal + REGULARISATION / systems.columns**2) * dx + local.hessian.times(
-            dx
-        )
+        diagonal = systems.diagonal + REGULARISATION / systems.columns**2
+        own = diagonal * dx + local.hessian.times(dx)
         walls = np.where(systems.stiff, 0.0, point.y / point.slacks) * ~self.program.equal
         curvature: Floats = np.vecdot(own, dx) + np.vecdot(walls, local.matrix.times(dx) ** 2)
         return curvature

@@ -23,6 +23,9 @@ from invopt_framework.smooth.rows import Pass, Rows
 _SOFTNESS = 0.01
 """δ over μ, as on the central path of a QP."""
 
+_EQUATIONS = 1e-4
+"""Their share of δ: too little for flow to leak, but room for a variable that they hold at zero."""
+
 _STEP = 1e-6
 """Of an exponent, for the difference that gives the slope of the objective's size."""
 
@@ -102,17 +105,17 @@ class SmoothPath(Rows):
     def _pass(self, problems: Problems, rows: slice, found: Decisions) -> Pass:
         program, reference = self.program, self._references[rows.start]
         units, (term, growth) = reference.units, reference.term(found.theta)
-        soft = np.array([side.owner >= 0 and not side.equal for side in program.sides], bool)
+        stated = np.array([side.owner >= 0 for side in program.sides], bool) & (program.defined < 0)
         delta, lean = _SOFTNESS * self.mu, self.lean * self.recorded[rows]
         smoothing = Smoothing(
             self.mu * term,
-            delta * (soft & (program.defined < 0)) * units.rows**2 / term,
+            delta * stated * np.where(program.equal, _EQUATIONS, 1.0) * units.rows**2 / term,
             (delta * (np.arange(program.n) < program.stated) + lean) * term / units.sizes**2,
             self.records[rows] * lean / (delta + lean),
             growth,
         )
         done = self._descended(problems, rows, smoothing)
-        self._record(done, done.point.x, found)
+        self._record(done, done.point.x, done.point.y, found)
         found.outcome[~done.solved] = OUTCOMES.index("failed")
         bent = faults(problems, done.point.x, units.sizes, around=False).formula >= 0
         found.outcome[bent], done.solved[bent] = OUTCOMES.index("not convex"), False

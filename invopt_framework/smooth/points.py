@@ -122,10 +122,19 @@ def errors(problems: Problems, point: Point, local: Local, units: Units) -> Floa
     rounding = CLEARANCE * local.curvatures * np.abs(point.x)
     unbalanced = (np.abs(units.reduced) - rounding).clip(0.0) / units.forces
     variables = np.minimum(unbalanced, _room_to_gain(problems, point, units))
-    pulls = point.y * units.rows / (LEAST_STAKE * units.objective)
-    rows = np.abs(np.minimum(np.abs(local.values) / units.rows, pulls)) * ~local.program.equal
+    rows = np.abs(np.minimum(*_slacks_and_pulls(point, local, units))) * ~local.program.equal
     worst = np.maximum(variables.max(axis=1), rows.max(axis=1, initial=0.0))
     return np.asarray(np.maximum(worst, violations(local, units)))
+
+
+def binding(point: Point, local: Local, units: Units) -> Mask:
+    """Mark the rows of g that hold a solution back. The others' multipliers stand for zero."""
+    slacks, pulls = _slacks_and_pulls(point, local, units)
+    return np.asarray(local.program.equal | (slacks <= pulls))
+
+
+def _slacks_and_pulls(point: Point, local: Local, units: Units) -> tuple[Floats, Floats]:
+    return np.abs(local.values) / units.rows, point.y * units.rows / (LEAST_STAKE * units.objective)
 
 
 def on_bounds(problems: Problems, point: Point, local: Local, units: Units) -> Floats:

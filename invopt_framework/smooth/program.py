@@ -213,8 +213,9 @@ class SmoothProgram:
         pattern, curving = entries(casadi.diagcat(*blocks))
         signs = casadi.sparsify(casadi.diag(casadi.DM([variable.sign for variable in variables])))
         kinks, slopes = entries(casadi.jacobian(every, self._x) @ signs)
-        # The rows that define a kink's variable are not among its uses.
-        used = np.flatnonzero(np.append(-1, self.defined)[kinks.rows] != kinks.columns)
+        # Neither a domain nor the rows that define a kink's variable are among its uses.
+        stated = np.array([True, *(side.owner >= 0 for side in self.sides)])[kinks.rows]
+        used = np.flatnonzero(stated & (np.append(-1, self.defined)[kinks.rows] != kinks.columns))
         kinks = Sparse(kinks.shape, kinks.rows[used], kinks.columns[used], kinks.values[used])
         outputs = [self._g, column(gradients), curving, column([slopes[k] for k in used.tolist()])]
         function = Vectorised([self._x, self._p], outputs)

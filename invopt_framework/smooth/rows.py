@@ -152,11 +152,11 @@ class Rows(Forward):
         """Return the points from which the interior-point method is to finish."""
         return point
 
-    def _record(self, done: Pass, x: Floats, found: Decisions) -> tuple[Floats, Floats]:
+    def _record(self, done: Pass, x: Floats, y: Floats, found: Decisions) -> tuple[Floats, Floats]:
         """Fill in the decisions and the user's duals. Return the transform's two numbers."""
         program = self.program
         factor, positive = done.problems.evaluate(program.factor, done.point.x)[:2]
         found.x[:] = x[:, : program.stated]
-        duals = (program.duals @ done.point.y.T).T * factor
+        duals = (program.duals @ y.T).T * factor
         found.y[:] = np.nan_to_num(duals, posinf=0.0, neginf=0.0)
         return factor[:, 0], positive[:, 0]

@@ -10,7 +10,7 @@ from invopt_framework.model.observed import Observed
 from invopt_framework.programs.program import Program
 from invopt_framework.smooth.failures import tangents
 from invopt_framework.smooth.interior import Smoothing
-from invopt_framework.smooth.points import Point, Units
+from invopt_framework.smooth.points import Point, Units, binding
 from invopt_framework.smooth.problems import Problems
 from invopt_framework.smooth.systems import Systems
 
@@ -42,7 +42,7 @@ def jacobian(
     cells = Scatter(places * pattern.shape[1] + pattern.columns)
     cells.add(slopes * weights[:, pattern.rows], right.reshape(len(right), -1))
     if smoothing is not None:
-        gives = (smoothing.softness * point.y + point.slacks) * ~program.equal
+        gives = smoothing.softness * point.y + point.slacks * ~program.equal
         scaling = np.hstack((units.reduced * ~problems.fixed, gives))
         right += scaling[:, :, None] * smoothing.growth[:, None, :]
     steps = systems.solve(right)
@@ -51,6 +51,8 @@ def jacobian(
         factor, _, by_x, by_theta = problems.evaluate(program.factor, point.x)
         rise = np.einsum("kj,kjp->kp", by_x, dx) + by_theta
         dy = factor[:, :, None] * dy + point.y[:, :, None] * rise[:, None, :]
+        if smoothing is None:
+            dy *= binding(point, local, units)[:, :, None]
         dy = np.stack([(program.duals @ part.T).T for part in np.moveaxis(dy, 2, 0)], axis=2)
     return np.nan_to_num(observed.change(dx[:, : program.stated], dy), posinf=0.0, neginf=0.0)
 

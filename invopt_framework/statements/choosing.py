@@ -111,6 +111,7 @@ def _kinks_are_convex(formulas: Formulas, boxes: Mapping[str, Interval]) -> bool
     uses = [(formulas.title, "", formulas.objective)] if kinks else []
     for row in formulas.rows if kinks else ():
         uses += [(row.title, row.defines, -body) for _, body in row.sides()]
+    constrained = {n for _, defined, body in uses[1:] for n in body.names() if n != defined}
     certain = True
     for place, (title, defined, formula) in enumerate(uses):
         with contextlib.suppress(InputError):
@@ -131,15 +132,9 @@ def _kinks_are_convex(formulas: Formulas, boxes: Mapping[str, Interval]) -> bool
                     f"{title} is not {shape}, because of {name}: max and abs may only raise a "
                     "cost or tighten a limit, and min may only lower a gain or tighten one"
                 )
-            certain &= low >= 0 or (
-                not place and not holds(rate, formulas.names) and _free(formulas, name)
-            )
+            is_cost = not place and not holds(rate, formulas.names)
+            certain &= low >= 0 or (is_cost and name not in constrained)
     return certain
-
-
-def _free(formulas: Formulas, name: str) -> bool:
-    """Say whether a kink stands in no constraint, which could stop it from running away."""
-    return not any(holds(row.body, {name}) for row in formulas.rows if row.defines != name)
 
 
 def _matrices(formulas: Formulas) -> Matrices:

@@ -132,6 +132,7 @@ def test_disappointment_aversion_has_its_closed_form(r):
         ({"maximize": "a * log(x) + log(y) + log(1e-3 - x - y)"}, 2.0, [5e-4, 2.5e-4]),
         ({"maximize": "x + y + a * log(0.5 - x^2 - y^2)", "lower": -9}, 0.75, [0.25, 0.25]),
         ({"minimize": "exp(a * x) - a * 7 * x + exp(-y) + y / 2"}, 1e3, np.log([7**1e-3, 2])),
+        ({"minimize": "(abs(x - 1) + abs(y - 2) + 3)^1.5 - a * x"}, 3.0, [2, 2]),
         ({"maximize": "x^a * y^3", "constraints": {"c": "x + y <= 5"}}, 2.0, [2, 3]),
         ({"maximize": "log(min(x, a * y)) - x - y"}, 2.0, [2 / 3, 1 / 3]),
         ({"minimize": "max(x - 1, 0)^3 - a * x + exp(abs(y - 2))"}, 3.0, [2, 2]),

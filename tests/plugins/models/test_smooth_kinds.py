@@ -129,6 +129,22 @@ def test_commodities_share_congested_edges(power):
     assert [table[name][0] for name in edges] == pytest.approx([20, fast, 25 - fast])
 
 
+def test_a_network_whose_commodities_cannot_reach_every_edge_is_fitted():
+    roads = {"ac": (10, 900), "bc": (14, 2000), "ab": (3, 600)}
+    edges = {
+        name: {"source": name[0], "target": name[1], "cost": time, "scale": capacity}
+        | {"congestion": f"{time} * B", "power": "P"}
+        for name, (time, capacity) in roads.items()
+    }
+    commodities = {node: {node: f"-from_{node}", "c": f"from_{node}"} for node in "ab"}
+    unknowns, truth = {"B": (0.01, 2), "P": (1, 8)}, {"B": 0.15, "P": 4}
+    model = invopt.make_model(
+        "network-flow", edges=edges, commodities=commodities, unknowns=unknowns
+    )
+    days = {"from_a": np.linspace(1200, 2600, 6), "from_b": np.resize([500.0, 2500, 1500], 6)}
+    assert invopt.fit(model, invopt.predict(model, days, truth)).theta == pytest.approx(truth)
+
+
 def test_a_formula_that_is_a_qp_is_that_qp():
     shared = {"variables": ["x", "y"], "lower": 0, "unknowns": {"r": (0, 5)}}
     relation = {"cap": "x <= limit - 2 * y"}
