@@ -22,6 +22,8 @@ def column_means(cells: Floats, seen: Mask) -> Floats:
 def column_quantiles(cells: Floats, seen: Mask, share: float = 0.5) -> Floats:
     """Return each column's quantile over the cells that are seen, or 0 if none is."""
     counts = seen.sum(axis=0)
+    if not len(cells):
+        return np.zeros(len(counts))
     ordered = np.sort(np.where(seen, cells, np.inf), axis=0)
     places = np.minimum((share * counts).astype(np.intp), np.maximum(counts - 1, 0))
     return np.where(counts > 0, ordered[places, np.arange(len(counts))], 0.0)

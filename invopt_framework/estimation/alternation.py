@@ -61,8 +61,9 @@ class Alternation:
         suspect = self._is_odd(best) or noise.lacks_fit(search.misfit, best)
         if suspect and self.law is not None and not chooses:
             best = self._resistant(best)
-        if suspect and search.pooled.any() and thoroughly and not chooses:
-            chooses = costs_waver(self.squares, self.squares.rescored(best), search.rng)
+        if search.pooled.any() and thoroughly and not (chooses or self.squares.is_zero(first)):
+            search.misfit = self.searched
+            chooses = costs_waver(search.cost_search(self.searched.rescored(first)))
         best = best if self._is_odd(best) else first
         if chooses or self._slopes_waver(best):
             return self._wavering(best, thoroughly and bool(search.pooled.any()))

@@ -25,12 +25,10 @@ _TURNS, _STEPS, _NATS = 3, 12, 0.01
 _LOGISTIC_DEVIATION = math.pi / math.sqrt(3)
 
 
-def costs_waver(misfit: Misfit, best: Score, rng: np.random.Generator) -> bool:
+def costs_waver(costs: CostSearch) -> bool:
     """Say whether the rows that fit badly are mostly decisions that other costs would give."""
-    costs = CostSearch(misfit, best, rng)
-    costs.restart(best)
-    least = costs.pool.least_losses
-    wrong = best.losses > _MISPREDICTED * max(np.median(least), _EXACT * misfit.size)
+    best, least = costs.best, costs.pool.least_losses
+    wrong = best.losses > _MISPREDICTED * max(np.median(best.losses), _EXACT * costs.misfit.size)
     explained = least[wrong] <= _EXPLAINED * best.losses[wrong]
     return bool(explained.sum() >= max(_FEWEST_EXPLAINED, wrong.sum() / 2))
 

@@ -120,7 +120,7 @@ class Search:
         for _ in range(_MOST_ROUNDS):
             before = best
             if self.pooled.any() or self._nearly_stepwise(best):
-                costs = self._cost_search(best)
+                costs = self.cost_search(best)
                 costs.lower_loss(self.allowance, self._publish)
                 if self.pooled.any():
                     self.wavers = costs.wavers() and noise.may_balance(self.misfit)
@@ -148,7 +148,7 @@ class Search:
         """Return costs that fit as well, and rest on no tie."""
         if not self.pooled.any():
             return best
-        costs = self._cost_search(best)
+        costs = self.cost_search(best)
         costs.centre()
         return self._descend(costs.best, 1e-8) if self.misfit.pull is None else costs.best
 
@@ -157,7 +157,7 @@ class Search:
         parts = np.zeros(len(self.misfit.data))
         for j in self._scanned(best):
             parts += first_to_change(self.misfit, best, j, self.rng)
-        return parts + self._cost_search(best).binding() if self.pooled.any() else parts
+        return parts + self.cost_search(best).binding() if self.pooled.any() else parts
 
     def without_effect(self, best: Score) -> Mask:
         """Mark the free unknowns on which no prediction depends, as far as that can be told."""
@@ -187,7 +187,7 @@ class Search:
             return False
         return self.affordable() and noise.lacks_fit(self.misfit, best)
 
-    def _cost_search(self, best: Score) -> CostSearch:
+    def cost_search(self, best: Score) -> CostSearch:
         """Return a search from a score. A pool stays true while the feasible sets stay the same."""
         self.methods["a pool of decisions"] = None
         if self._costs is None or not self._costs.holds_for(self.misfit, best):

@@ -40,15 +40,19 @@ class Linearised:
 
     @classmethod
     def of(cls, misfit: Misfit, score: Score, scales: Floats, first: int) -> Linearised:
-        """Take as many rows, from the `first` on, as the work allows."""
-        rows, jacobian = next(jacobians(misfit.forward, score.decisions))
-        used = slice(first, first + int(min(_MOST_WORK // len(score.theta) ** 3, _MOST_ROWS)))
-        seen, values = misfit.seen(score)[rows][used], misfit.data.values[rows][used]
-        errors = misfit.standardised(score)[rows][used] / scales
+        """Take as many of the rows from the `first` on, evenly spread, as the work allows."""
+        count, most = len(misfit.data), int(min(_MOST_WORK // len(score.theta) ** 3, _MOST_ROWS))
+        used = np.zeros(count, bool)
+        used[np.linspace(first, count - 1, min(most, count - first)).astype(np.intp)] = True
+        chunks = jacobians(misfit.forward, score.decisions) if most else ()
+        parts = [jacobian[used[rows]] for rows, jacobian in chunks]
+        seen, values = misfit.seen(score)[used], misfit.data.values[used]
+        jacobian = np.concatenate(parts) if parts else np.zeros((*seen.shape, len(score.theta)))
+        errors = misfit.standardised(score)[used] / scales
         # A row whose decision jumped to another vertex is beyond any slope.
         lengths = np.linalg.norm(errors, axis=1, keepdims=True)
         seen = seen & (lengths <= _JUMP * column_quantiles(lengths, lengths > _EXACT))
-        slopes, errors = jacobian[used] * (seen / scales)[:, :, None], errors * seen
+        slopes, errors = jacobian * (seen / scales)[:, :, None], errors * seen
         sizes = np.sqrt(np.einsum("icj,icj->j", slopes, slopes) / max(len(slopes), 1))
         sizes *= sizes * misfit.sizes.scale > _EXACT
         plain = seen & ~piled(np.round(values / scales / _EXACT))

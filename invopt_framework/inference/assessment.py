@@ -97,7 +97,7 @@ def _assessed(estimate: Fitted, objective: Objective, adopts: bool) -> Assessmen
         }
         intervals[j] = attrs.evolve(interval, **remarks)  # type: ignore[arg-type]
     unknowns, best = estimate.model.unknowns, fit.best.theta
-    improved = estimate.minimises and count > 0
+    improved = estimate.minimises and (count > 0 or fit.rise(fit.first) > _BETTER)
     theta = best if improved and adopts else estimate.vector
     best = theta if estimate.minimises and not improved else best
     identification = {

@@ -24,7 +24,8 @@ _FLAT = 1e-11
 class LocalFit:
     """A `misfit`, its `best` score, its value's `hessian`, and the `sums` that measure its noise.
 
-    `lowest` is the best score met since. Work stops when the budget has spent `limit`.
+    `first` is where the descent began, and `lowest` the best score met since.
+    Work stops when the budget has spent `limit`.
     """
 
     misfit: Misfit
@@ -32,6 +33,7 @@ class LocalFit:
     hessian: Floats
     sums: ScoreSums
     limit: float
+    first: Score
     lowest: Score = attrs.field(default=attrs.Factory(lambda fit: fit.best, takes_self=True))
 
     @property

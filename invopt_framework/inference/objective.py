@@ -75,7 +75,8 @@ class Objective:
 
     def local_fit(self) -> LocalFit | None:
         """Return the fit at the minimum, or None if the cells are too few to show their noise."""
-        misfit, best = self._at(self.plain(self.theta))
+        misfit, first = self._at(self.plain(self.theta))
+        best = first
         count, cost = len(self.theta), misfit.forward.cost
         work = _WORK + _WORK_FOR_AN_UNKNOWN * min(count, _MOST_UNKNOWNS)
         passes = int(
@@ -93,7 +94,9 @@ class Objective:
         if self.remembered is not None and misfit.summary is not None:
             hessian = hessian + misfit.summary.hessian
             sums = self.remembered.all_sums(misfit, best)
-        fit = LocalFit(misfit, best, hessian, sums, misfit.context.budget.spent + passes * cost)
+        fit = LocalFit(
+            misfit, best, hessian, sums, misfit.context.budget.spent + passes * cost, first
+        )
         # Unknowns that move together use up only one degree of freedom between them.
         flat = max(int(acting.sum()) - int(np.count_nonzero(fit.spectrum[0])), 0)
         if flat and sums.freedom <= SAMPLE and misfit.summary is None:

@@ -86,6 +86,8 @@ def range_of(
         return fit.region.clip(theta + shape.furthest(gradient)) - theta
 
     low, high = (sign * _highest(formula, sign, fit, furthest) for sign in (-1, 1))
+    if math.isnan(low) or math.isnan(high):
+        return -math.inf, math.inf
     if len(used) == 1:
         # A formula in one unknown need not be monotone, and its whole interval is cheap to try.
         line = theta + np.isin(np.arange(len(theta)), used) * (lower + _ALONG * (upper - lower))
@@ -135,7 +137,10 @@ def _is_constant(formula: Formula, fit: LocalFit, directions: list[Floats]) -> b
 def _highest(
     formula: Formula, sign: int, fit: LocalFit, furthest: Callable[[Floats], Floats]
 ) -> float:
-    """Return the most that `sign` times a formula reaches on the way to the set's edge."""
+    """Return the most that `sign` times a formula reaches on the way to the set's edge.
+
+    That is NaN if the way crosses a pole.
+    """
     theta = at = fit.best.theta
     best = sign * float(formula(theta))
     for _ in range(_STEPS):
@@ -145,7 +150,9 @@ def _highest(
         step = furthest(gradient)
         points = at + _ALONG * (theta + step - at)
         values = sign * formula(points)
-        if _has_pole(values):
+        if _has_pole(values[:-1]):
+            return math.nan
+        if values[-2] > _FAR * abs(values[-3]) > 0 and values[-3] > best:
             return math.inf
         place = int(np.nan_to_num(values, nan=-np.inf).argmax())
         if not values[place] > best + 1e-9 * abs(best):

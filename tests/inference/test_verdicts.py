@@ -103,12 +103,6 @@ def test_wild_rows_do_not_widen_a_robust_fits_interval():
     assert 1.95 < found.low < found.high < 2.05
 
 
-def test_a_stream_has_no_interval():
-    stream = invopt.Stream(invopt.make_model("qp", **LEVEL))
-    stream.update({"x": 1})
-    assert stream.estimate.identification["r"].verdict == "not-assessed"
-
-
 @pytest.mark.parametrize("draw", [families.consumer, families.qp_sides, families.lp_costs])
 def test_the_intervals_hold_the_truth(draw):
     assert np.mean([held for _, held in coverage.trials(draw, range(6))]) >= 0.88

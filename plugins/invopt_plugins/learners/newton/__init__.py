@@ -133,18 +133,19 @@ class Newton:
         # The summary is in the units of the loss, which can change only until there is one.
         if memory.summary is None:
             misfit, changes = _calibrated(misfit, current)
-        misfit = _with_prior(misfit, misfit.rescored(current), memory)
-        search = invopt.Search(misfit, _SHARE, wary=state.get("wait", 1) == 1)
-        current = misfit.rescored(current)
+        known = _without_known_wild(misfit, current, state)
+        known = _with_prior(known, known.rescored(current), memory, state)
+        search = invopt.Search(known, _SHARE, wary=state.get("wait", 1) == 1)
         best = search.improve(search.solvable(state["theta"]))
-        if due or (state["excess"] > _ALARM and invopt.lacks_fit(misfit, best)):
+        if due or (state["excess"] > _ALARM and invopt.lacks_fit(known, best)):
             best = search.run(best)
-        if search.plainly_beats(best, current):
+        if search.plainly_beats(best, known.rescored(current)):
             # The prior was as strong as the old estimate's residuals were large.
-            search.misfit = misfit = _with_prior(misfit, best, memory)
-            best = search.polish(misfit.rescored(best), thoroughly=False)
+            search.misfit = known = _with_prior(known, best, memory, state)
+            best = search.polish(known.rescored(best), thoroughly=False)
         if getattr(context.loss, "learns_noise", False):
-            best, changes = _with_law(search, best, state, memory, due)
+            search.misfit = misfit.replaced(summary=known.summary)
+            best, changes = _with_law(search, search.misfit.rescored(best), state, memory, due)
         else:
             best = search.finish(best)
         state, misfit = {**state, **changes}, search.misfit
@@ -175,11 +176,22 @@ class Newton:
         }
 
 
-def _with_prior(misfit: Misfit, score: Score, memory: Memory) -> Misfit:
+def _without_known_wild(misfit: Misfit, score: Score, state: State) -> Misfit:
+    """Leave out the wild cells that an earlier search could not explain. New ones get their turn."""
+    if (law := _law(state)) is None or state["wild"] > _TOO_WILD:
+        return misfit
+    rows = misfit.data
+    wild = law.wild(rows.values, score.predicted, rows.weights) & score.decisions.solved[:, None]
+    wild[max(len(rows) - (state["t"] - state["last_search"]), 0) :] = False
+    return misfit.with_records(np.where(wild, np.nan, rows.values)) if wild.any() else misfit
+
+
+def _with_prior(misfit: Misfit, score: Score, memory: Memory, state: State) -> Misfit:
     """Add the memory's summary, and a weak pull that keeps the first few rows from overfitting."""
     sizes, jumps = misfit.sizes, misfit.context.model.traits.jumps
     ranges = np.maximum(sizes.scale, 2 * np.abs(score.theta - sizes.centre))
-    summary = Expansion.ridge(sizes.centre, _UNIFORM * _noise(misfit, score) / ranges**2 * ~jumps)
+    noise = min(_noise(misfit, score), state["noise"] if state.get("law") else np.inf)
+    summary = Expansion.ridge(sizes.centre, _UNIFORM * noise / ranges**2 * ~jumps)
     if memory.summary is not None:
         summary += memory.summary
     return misfit.replaced(summary=summary * (1 / memory.rows.weights.sum()))
