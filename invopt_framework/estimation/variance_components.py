@@ -59,13 +59,16 @@ class Linearised:
         return cls(errors, slopes[:, :, sizes > 0] / sizes[sizes > 0], sizes, plain)
 
     @property
-    def suggests_wavering(self) -> bool:
-        """Whether errors go together along the slopes, or vanish where there is no slope."""
+    def follow_slopes(self) -> bool:
+        """Whether the errors of a row's cells go together along the slopes."""
         # Independent errors of any law leave these products of different cells a mean of zero.
         terms = self.slopes * np.clip(self.errors, -_CLIPPED, _CLIPPED)[:, :, None]
         products = (terms.sum(axis=1) ** 2).sum(axis=1) - (terms * terms).sum(axis=(1, 2))
-        if products.sum() > _EVIDENCE * np.linalg.norm(products) + _EXACT:
-            return True
+        return bool(products.sum() > _EVIDENCE * np.linalg.norm(products) + _EXACT)
+
+    @property
+    def vanish_without_slopes(self) -> bool:
+        """Whether most records are exact where no unknown acts, and most others are not."""
         still, exact = self._still, np.abs(self.errors) < _EXACT
         explained = (exact & still & self.plain).sum()
         enough = explained >= max(_FEWEST_EXACT, (still & self.plain).sum() / 2)

@@ -6,6 +6,8 @@ their spreads: the mean decision fits the records, and its slopes explain the re
 
 from __future__ import annotations
 
+import math
+
 import attrs
 import numpy as np
 
@@ -25,7 +27,7 @@ _EXPLAINED, _EXPLAINED_FULLY = 0.4, 0.75
 """Shares of the errors' variance: for wavering to be recognised, and to be all the noise."""
 
 _NO_NOISE = 1e-9
-_TURNS, _STEPS = 3, 4
+_TURNS, _STEPS = 4, 3
 _REACH = 10.0
 """Wavering gives some rows far larger errors than others, so only gross ones are wild."""
 
@@ -35,7 +37,7 @@ def slopes_waver(misfit: Misfit, best: Score, steps: Floats, first: int) -> bool
     if (noise.deviations(misfit, best) <= steps / 2).all():
         return False
     rows = Linearised.of(misfit, best, noise.search_scales(misfit, best), first)
-    return rows.suggests_wavering and rows.components()[1] > _EXPLAINED
+    return rows.vanish_without_slopes or (rows.follow_slopes and rows.components()[1] > _EXPLAINED)
 
 
 def fit_wavering(
@@ -57,8 +59,15 @@ def fit_wavering(
     )
     if not stepwise.all():
         squares = squares.replaced(weights=precisions(scales)) if balance else squares
+        exact = Linearised.of(misfit, best, scales, first).vanish_without_slopes
         for _ in range(_TURNS):
-            spreads = Linearised.of(misfit, best, scales, first).components()[0]
+            rows = Linearised.of(misfit, best, scales, first)
+            spreads = rows.components()[0]
+            if exact and not jumps.any() and isinstance(best.decisions, Draws):
+                # With no other noise, the draws must scatter as widely as the records do.
+                drawn, found = _scatter(misfit, best, best.decisions, scales)
+                used, now = (np.linalg.norm(one * rows.sizes) for one in (law.wavering, spreads))
+                spreads *= used / now * np.sqrt(found / drawn) if now and drawn else 1.0
             law = attrs.evolve(law, wavering=np.where(stepwise, jumps, spreads), reach=_REACH)
             misfit, best = under_law(squares, law, best, False)
             best = descend(misfit, best, steps=_STEPS, tolerance=0.1 / misfit.cells)
@@ -67,12 +76,17 @@ def fit_wavering(
     return law, squares, squares(best.theta)
 
 
+def _scatter(misfit: Misfit, best: Score, draws: Draws, scales: Floats) -> tuple[float, float]:
+    """Return the mean square, in scales, of the draws and of the records about the mean decision."""
+    drawn, seen = draws.outputs.var(axis=0) / scales**2, misfit.seen(best)
+    return float(drawn[seen].mean()), float(((best.residuals / scales) ** 2)[seen].mean())
+
+
 def _other_noise(misfit: Misfit, best: Score, scales: Floats) -> float:
-    """Return, in scales, the noise that the draws of the unknowns leave unexplained."""
-    seen = misfit.seen(best)
-    squares = ((best.residuals / scales) ** 2)[seen]
+    """Return, in scales, the noise that wavering leaves unexplained."""
     if not isinstance(best.decisions, Draws):
         # Most rows have the right vertex, and those show the noise.
-        return max(float(np.sqrt(np.median(squares))) / MEDIAN_SIZE, _NO_NOISE)
-    drawn, found = (best.decisions.outputs.var(axis=0) / scales**2)[seen].mean(), squares.mean()
-    return float(np.sqrt(found - drawn)) if drawn < _EXPLAINED_FULLY * found else _NO_NOISE
+        sizes = np.abs(best.residuals / scales)[misfit.seen(best)]
+        return max(float(np.median(sizes)) / MEDIAN_SIZE, _NO_NOISE)
+    drawn, found = _scatter(misfit, best, best.decisions, scales)
+    return math.sqrt(found - drawn) if drawn < _EXPLAINED_FULLY * found else _NO_NOISE
