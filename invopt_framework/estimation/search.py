@@ -116,7 +116,7 @@ class Search:
         best = descended = self._descend(best, tolerance)
         for _ in range(_MOST_ROUNDS):
             before = best
-            if self.pooled.any() or self._nearly_stepwise(best):
+            if self.pooled.any() or (self.affordable() and self._nearly_stepwise(best)):
                 costs = self._cost_search(best)
                 costs.lower_loss(self.allowance, self._publish)
                 if self.pooled.any():
@@ -175,15 +175,15 @@ class Search:
         doubtful = noise.lacks_fit(self.misfit, best)
         if not self.allowance.covers_a_guess(doubtful):
             return True
-        if self.traits.monotone and not doubtful and self.budget.effort <= 1:
+        convex = self.traits.monotone and not (doubtful or self._nearly_stepwise(best))
+        if convex and self.budget.effort <= 1:
             return True
         return agreeing >= max(_AGREEING[doubtful] * self.budget.effort, _AGREEING[0])
 
     def _nearly_stepwise(self, best: Score) -> bool:
-        """Say whether a poor fit has costs with little slope, as a QP that is nearly an LP does."""
-        if "linear" not in self.capabilities or not self.traits.costs[self._scanned(best)].any():
-            return False
-        return self.affordable() and noise.lacks_fit(self.misfit, best)
+        """Say whether most costs have little slope, as in a QP that is nearly an LP."""
+        costs = self.free & self.traits.costs & ("linear" in self.capabilities)
+        return bool(costs.any() and costs[self._scanned(best)].sum() > costs.sum() / 2)
 
     def _cost_search(self, best: Score) -> CostSearch:
         """Return a search from a score. A pool stays true while the feasible sets stay the same."""

@@ -35,12 +35,15 @@ def is_vectorised(n: int, m: int, separable: bool) -> bool:
     return n + m <= DENSE_SIZE or (separable and m <= 16 and n <= 1000)
 
 
-def system_work(program: ParametricProgram, rows: int) -> int:
+def system_work(program: ParametricProgram, active: ActiveSets) -> int:
     """Return the nominal microseconds in solving the systems of some rows, and checking them."""
-    size = program.n + program.m
+    rows, size = active.shape
     if is_vectorised(program.n, program.m, separable := is_separable(program.hessian)):
         return round(150 + rows * size * (0.1 if separable else 0.3 + size / 100))
-    return round(rows * (400 + 0.25 * len(program.base)))
+    # Rows with the same system share its factors.
+    alike = not (program.varies("hessian") or program.varies("matrix"))
+    systems = len({row.tobytes() for row in active}) if alike else rows
+    return round(400 * systems + (0.22 * systems + 0.03 * rows) * len(program.base))
 
 
 def is_separable(hessian: Sparse) -> bool:

@@ -146,7 +146,7 @@ class Chunk:
             part = batch if len(pending) == len(batch) else batch[pending]
             with np.errstate(all="ignore"):
                 x, duals, proven, better = sets.try_active_sets(part, guess)
-            self.solver.budget.charge(sets.system_work(program, len(part)))
+            self.solver.budget.charge(sets.system_work(program, guess))
             done = pending[proven]
             if len(pending) == len(batch):
                 # A plain copy is faster, and the rows that are not proven will be overwritten.

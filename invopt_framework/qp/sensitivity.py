@@ -88,7 +88,7 @@ def derivatives(
     right[:, program.integer] = 0.0
     right[part.outcome.nonzero()[0]] = 0.0
     right = ActiveSystem(batch, active).derivative(right)[0]
-    forward.solver.budget.charge(system_work(program, len(batch)))
+    forward.solver.budget.charge(system_work(program, active))
     if scaling is not None:
         right *= np.append(scaling.columns, scaling.objective / scaling.units[n:])[:, None]
     return right[:, :n], right[:, n:]

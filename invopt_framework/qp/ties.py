@@ -182,7 +182,7 @@ def _suspects(
     # Pulling the decision towards the record moves it without end only along a tie.
     right = np.zeros((*strong.shape, 1))
     right[:, :n, 0] = pull * (strong[:, :n] == 0)
-    forward.solver.budget.charge(system_work(model.program, len(batch)))
+    forward.solver.budget.charge(system_work(model.program, strong))
     return strong, primal & ActiveSystem(batch, strong).derivative(right)[1][:, 0], dual
 
 

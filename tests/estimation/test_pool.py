@@ -90,7 +90,7 @@ def test_a_slight_curvature_does_not_shrink_the_range_of_the_costs():
 
 
 def test_a_qp_that_is_nearly_an_lp_is_searched_through_the_pool():
-    misfit, table, truth = nearly_linear(0)
-    estimate = invopt.fit(misfit.context.model, table)
+    misfit, table, truth = nearly_linear(1)
+    estimate = invopt.fit(misfit.context.model, table, effort=0.2)
     assert "a pool of decisions" in estimate.notes[0]
     assert estimate.mean_loss <= 1.02 * misfit(truth).value
