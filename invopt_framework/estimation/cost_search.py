@@ -12,11 +12,11 @@ import math
 from collections.abc import Callable, Iterator
 from typing import cast
 
-import attrs
 import numpy as np
 
 from invopt_framework.base.arrays import Floats
 from invopt_framework.estimation.allowance import Allowance
+from invopt_framework.estimation.neighbours import random_steps, towards_records
 from invopt_framework.estimation.noise import lacks_fit
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.estimation.pool import Pool
@@ -40,9 +40,6 @@ _REACHES = (0.3, 0.003)
 
 _WIDE_REACHES = (3.0, 0.1)
 """Costs that waver also lead to distant decisions."""
-
-_LEAN = 10.0
-"""A step towards a record is this many times as long as a random one, since it is well aimed."""
 
 _LEAST_NOISE = 0.02
 """Of the loss that the pool could still remove: smaller differences between members are noise."""
@@ -74,9 +71,8 @@ class CostSearch:
         context = misfit.context
         self.free = context.model.traits.costs & (context.region.lower < context.region.upper)
         self.region = context.region.holding(~self.free, best.theta)
-        self.pool = Pool(
-            misfit.shares * best.decisions.solved, self.scale, *self._member(best), best.residuals
-        )
+        shares = misfit.shares * best.decisions.solved
+        self.pool = Pool(shares, self.scale, *self._member(best), best.residuals)
         self.explored = False
 
     def holds_for(self, misfit: Misfit, score: Score) -> bool:
@@ -262,7 +258,8 @@ class CostSearch:
 
     def _explore(self, score: Score, reaches: tuple[float, float] = _REACHES) -> None:
         """Solve each row at nearby costs: once leaning to its record, and once at random."""
-        for steps in self._steps(score.theta, self._towards_records(score), reaches):
+        towards = towards_records(self.misfit, score, self.free)
+        for steps in self._steps(score.theta, towards, reaches):
             with self.misfit.forward.metered():
                 self._add(self.misfit.score(self.forward.solve_near(score.theta, steps)))
 
@@ -274,7 +271,8 @@ class CostSearch:
         rows = np.repeat(worst, _FOCUS)
         copies = misfit.on(misfit.data[rows])
         forward = cast(Linear, copies.forward)
-        for steps in self._steps(best.theta, self._towards_records(best)[rows], _FOCUS_REACHES):
+        towards = towards_records(misfit, best, self.free)[rows]
+        for steps in self._steps(best.theta, towards, _FOCUS_REACHES):
             with copies.forward.metered():
                 found = copies.score(forward.solve_near(best.theta, steps))
             parts = forward.objective_parts(found.decisions)
@@ -283,26 +281,9 @@ class CostSearch:
                 at = turn[found.decisions.solved[turn]]
                 self.pool.add(rows[at], parts[at], losses[at], found.residuals[at])
 
-    def _steps(
-        self, theta: Floats, towards: Floats, reaches: tuple[float, float]
-    ) -> Iterator[Floats]:
-        """Yield steps of random lengths for some rows: in the given directions, and in any."""
-        reach, lean = reaches[0] * (reaches[1] / reaches[0]) ** self.rng.random(
-            (2, len(towards), 1)
-        )
-        anywhere = self.rng.normal(size=towards.shape) / self.free.sum() ** 0.25
-        for steps in _LEAN * lean * towards, reach * anywhere:
-            yield self.region.clip(theta + steps * self.free * self.scale) - theta
-
-    def _towards_records(self, score: Score) -> Floats:
-        """Return each row's step, of up to one scale, that favours its record over its decision."""
-        primal, decisions = self.misfit.context.model.observed.primal, score.decisions
-        away = (score.residuals / primal.row_sizes() ** 2) @ primal.operator
-        recorded = attrs.evolve(decisions, x=decisions.x - away)
-        parts = self.forward.objective_parts(decisions) - self.forward.objective_parts(recorded)
-        steps = parts[:, :-1] * self.scale * self.free
-        largest: Floats = np.abs(steps).max(axis=1, keepdims=True)
-        return steps / np.where(largest > 0, largest, 1.0)
+    def _steps(self, theta: Floats, towards: Floats, reaches: tuple[float, float]) -> list[Floats]:
+        drawn = random_steps(towards, self.free, reaches, self.rng)
+        return [self.region.clip(theta + steps * self.scale) - theta for steps in drawn]
 
     def _add(self, score: Score) -> int:
         """Add a score's decisions to the pool, and count the new members."""

@@ -36,7 +36,7 @@ class Pool:
         self.parts = np.zeros((len(parts), 1, parts.shape[1]))
         self.losses = losses[:, None].copy()
         self.counts: Indices = np.ones(len(parts), np.intp)
-        self._columns = residuals.shape[1]
+        self._columns: int = residuals.shape[1]
         self._residuals = [(np.arange(len(parts)), self.counts - 1, residuals)]
 
     @property

@@ -1,4 +1,4 @@
-"""Minimises a distance over a polyhedron that its equalities leave only a few dimensions."""
+"""Minimises a distance over a face, which is a polyhedron with few dimensions or integers."""
 
 from __future__ import annotations
 
@@ -80,8 +80,8 @@ def _null_space(face: Program, budget: Budget) -> Floats | None:
         free = free[_moving(equalities[:, free])]
     if len(free) > _MOST_FREE:
         return None
-    rows = equalities[:, free]
-    rows = rows[np.diff(rows.indptr) > 0].toarray()
+    equalities = equalities[:, free]
+    rows = equalities[np.diff(equalities.indptr) > 0].toarray()
     budget.charge(rows.size * min(rows.shape) // _FLOPS)
     # A pivoted QR gives a basis with far more zeros than an orthogonal one has.
     triangle, order = scipy.linalg.qr(rows, mode="r", pivoting=True)

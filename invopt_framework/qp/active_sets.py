@@ -37,7 +37,7 @@ def is_vectorised(n: int, m: int, separable: bool) -> bool:
 
 def system_work(program: ParametricProgram, active: ActiveSets) -> int:
     """Return the nominal microseconds in solving the systems of some rows, and checking them."""
-    rows, size = active.shape
+    rows, size = len(active), program.n + program.m
     if is_vectorised(program.n, program.m, separable := is_separable(program.hessian)):
         return round(150 + rows * size * (0.1 if separable else 0.3 + size / 100))
     # Rows with the same system share its factors.
