@@ -14,8 +14,6 @@ With H the Hessian of the total loss and g a row's gradient, the estimate's erro
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import attrs
 import numpy as np
@@ -147,16 +145,6 @@ class ScoreSums:
         return attrs.evolve(
             self, rounding=self.rounding * factor, batches=self.batches * root, **changes
         )
-
-    def to_arrays(self) -> dict[str, Any]:
-        """Return the sums by name, as a stream's state holds them."""
-        return attrs.asdict(self, recurse=False)
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any]) -> ScoreSums:
-        """Undo `to_arrays`."""
-        rounding = np.reshape(arrays["rounding"], (-1, len(arrays["hessian"])))
-        return cls(**{**arrays, "rounding": rounding})
 
     @property
     def dispersion(self) -> float:

@@ -73,4 +73,4 @@ def _end(
             return there
         points.append((there, 2 * rows * (found.value - best.point.value)))
         near = found.theta
-    return crossing(points, limit)
+    return crossing(points, limit, flat=len(points) > 2)

@@ -69,7 +69,7 @@ class Fitted:
         """What the rows show of the unknowns. It is computed when first used."""
         return assess(self)
 
-    @property
+    @functools.cached_property
     def identification(self) -> dict[str, Identified]:
         """For each unknown, a verdict and a 95% interval."""
         return self.assessment.identification

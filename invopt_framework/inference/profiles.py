@@ -80,7 +80,7 @@ def profiled_interval(fit: LocalFit, j: int) -> Interval | None:
     flat = flat_rise < np.inf
     # A dip that noise explains does not end a flat stretch, so the rise counts from the stretch.
     limit = fit.thresholds[j][0] + (max(flat_rise, 0.0) if flat else 0.0)
-    low, high = (crossing(side.points, limit) for side in sides)
+    low, high = (crossing(side.points, limit, flat) for side in sides)
     partners = np.flatnonzero(fit.null_space[j] > 1e-6)
     return Interval(
         at - (reach[0] if low is None else low),
@@ -157,14 +157,15 @@ def _refitted(fit: LocalFit, near: Score, j: int, value: float) -> Score | None:
     return descend(misfit, score, region, steps=6, tolerance=wanted)
 
 
-def crossing(points: list[tuple[float, float]], limit: float) -> float | None:
+def crossing(points: list[tuple[float, float]], limit: float, flat: bool = False) -> float | None:
     """Return where the profile rises above the limit for good, or None if it does not."""
     points = sorted(points)
     last = max(i for i, (_, rise) in enumerate(points) if rise <= limit)
     if last == len(points) - 1:
         return None
     (near, below), (far, above) = points[last : last + 2]
-    if above > 100 * limit:
+    # A flat stretch may go on almost to the next point.
+    if above > 100 * limit or (flat and below < limit / 10):
         return far
     # The root of the rise is about linear in the distance.
     low, wanted, high = np.sqrt([max(below, 0.0), limit, above])

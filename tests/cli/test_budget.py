@@ -87,7 +87,11 @@ def test_effort_buys_work_and_repeats():
     model = knapsacks()
     little, again, more = (invopt.fit(model, "d.csv", effort=e) for e in (0.001, 0.001, 0.3))
     assert little.context.budget.spent == again.context.budget.spent < more.context.budget.spent
-    assert little.theta == again.theta == printed(*FIT, "--effort", 0.001)["theta"]
+    assert (
+        little.theta
+        == again.theta
+        == printed(*FIT, "--effort", 0.001, "--no-identification")["theta"]
+    )
     assert more.mean_loss < 0.04
     assert more.status == "approximate"
 

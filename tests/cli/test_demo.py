@@ -62,7 +62,9 @@ def test_the_default_output_shows_the_truth_and_the_noise_floor():
     result, found = run("demo", "budget"), learned("demo", "budget")
     assert found["theta"]["budget"] == pytest.approx(40, abs=0.5)
     lines = [line.split() for line in result.stdout.splitlines()]
-    assert ["budget", f"{found['theta']['budget']:.5g}", "40"] in [line[:3] for line in lines]
+    assert ["budget", f"{found['theta']['budget']:.5g}", "40"] in [
+        [*line[:2], *line[3:4]] for line in lines
+    ]
     assert "0.20833" in result.stdout
     assert f"{found['running_loss'] / found['noise_floor']:.2f} times" in result.stdout
 

@@ -186,7 +186,7 @@ def test_a_long_feed_is_scored_on_its_last_rows(monkeypatch):
     assert estimate["mean_loss"] == pytest.approx(losses[-10:].mean())
     assert estimate["observations"] == 30
     assert "last 10 rows" in estimate["notes"][-1]
-    assert estimate["identification"]["a"]["low"] is None
+    assert estimate["identification"]["a"]["low"] < 2 < estimate["identification"]["a"]["high"]
 
 
 def feed(process, rows):

@@ -37,8 +37,8 @@ def plugin(hook, **factories):
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ({}, ["batch", "squared", "kkt"]),
-        ({"rows": None}, ["newton", "squared", "kkt"]),
+        ({}, ["batch", "likelihood", "kkt"]),
+        ({"rows": None}, ["newton", "likelihood", "kkt"]),
         ({"rate": 5}, ["implicit", "squared", "kkt"]),
         ({"reformulation": "kkt-bigm"}, ["implicit", "squared", "kkt-bigm"]),
         ({"m": 500}, ["implicit", "squared", "kkt-bigm"]),
@@ -48,11 +48,11 @@ def plugin(hook, **factories):
         ({"margin": 2}, ["batch", "augmented-suboptimality", "none"]),
         ({"margin": 2, "rows": None}, ["gradient", "augmented-suboptimality", "none"]),
         ({"smoothing": 2}, ["batch", "fenchel-young", "none"]),
-        ({"weights": "x:2"}, ["batch", "squared", "kkt"]),
+        ({"weights": "x:2"}, ["batch", "likelihood", "kkt"]),
         ({"absolute.weights": "x:2"}, ["batch", "absolute", "kkt"]),
         ({"loss": "kkt-residual"}, ["batch", "kkt-residual", "duality"]),
         ({"learner": "gradient"}, ["gradient", "fenchel-young", "none"]),
-        ({"model": INTEGER}, ["batch", "squared", "none"]),
+        ({"model": INTEGER}, ["batch", "likelihood", "none"]),
     ],
 )
 def test_auto_fills_in_around_what_is_given(given, expected):

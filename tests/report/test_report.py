@@ -150,7 +150,8 @@ def test_the_page_stays_small_for_many_unknowns_and_many_rows(tmp_path):
     for t in range(1, 3001):
         theta = family.model.unknowns.named(1 + rng.normal(size=200) / t**0.5)
         trace.add(Step(t, None if t == 1 else 1.0, None, theta, "approximate"))
-    large = attrs.evolve(fitted, trace=trace, data=fitted.data[np.arange(3000) % 3], losses=None)
+    rows = np.arange(3000) % 3
+    large = attrs.evolve(fitted, trace=trace, data=fitted.data[rows], losses=None, predicted=None)
     page = reported(with_verdicts(large, *[("determined", 0.5, 1.5)] * 200), tmp_path)
     assert set(fitted.theta) <= set(page.texts)
     assert len(page.all("polyline")) == 200

@@ -20,6 +20,7 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Expansion, Misfit, Observations, Score, State
+from invopt_plugins.learners.newton.keys import group, prefixed
 from invopt_plugins.learners.newton.memory import CAPACITY, Memory
 from invopt_plugins.learners.warm_start import first_estimate
 
@@ -148,7 +149,8 @@ class Newton:
             best, changes = _with_law(search, search.misfit.rescored(best), state, memory, due)
         else:
             best = search.finish(best)
-        state, misfit = {**state, **changes}, search.misfit
+        kept = {key: value for key, value in state.items() if not key.startswith("law_")}
+        state, misfit = kept | changes, search.misfit
         if (fixed := invopt.with_fixed_scale(context, best.theta, misfit.sizes.scale)) is not None:
             best = misfit(fixed)
         hessian, noise = total * misfit.of_rows(best).hessian, _noise(misfit, best)
@@ -190,7 +192,7 @@ def _with_prior(misfit: Misfit, score: Score, memory: Memory, state: State) -> M
     """Add the memory's summary, and a weak pull that keeps the first few rows from overfitting."""
     sizes, jumps = misfit.sizes, misfit.context.model.traits.jumps
     ranges = np.maximum(sizes.scale, 2 * np.abs(score.theta - sizes.centre))
-    noise = min(_noise(misfit, score), state["noise"] if state.get("law") else np.inf)
+    noise = min(_noise(misfit, score), state["noise"] if "law_scales" in state else np.inf)
     summary = Expansion.ridge(sizes.centre, _UNIFORM * noise / ranges**2 * ~jumps)
     if memory.summary is not None:
         summary += memory.summary
@@ -215,11 +217,11 @@ def _with_law(
     best = turns.run(best, count * due)
     weights = search.misfit.weights
     columns = np.ones(best.residuals.shape[1]) if weights is None else weights
-    return best, {"columns": columns, "law": turns.law.to_arrays() if turns.law else {}}
+    return best, {"columns": columns, **prefixed("law", turns.law.to_arrays() if turns.law else {})}
 
 
 def _law(state: State) -> invopt.NoiseLaw | None:
-    return invopt.NoiseLaw.from_arrays(state["law"]) if state.get("law") else None
+    return invopt.NoiseLaw.from_arrays(group("law", state)) if "law_scales" in state else None
 
 
 def _loss(context: invopt.Context, state: State) -> Any:

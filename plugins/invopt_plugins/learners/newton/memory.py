@@ -13,6 +13,7 @@ import numpy as np
 
 import invopt_framework as invopt
 from invopt_framework import Expansion, Floats, Observations
+from invopt_plugins.learners.newton.keys import group, prefixed
 
 CAPACITY = 192
 """At this many rows, the less telling half is summarised."""
@@ -42,12 +43,14 @@ class Memory:
     @classmethod
     def read(cls, state: invopt.State) -> Memory:
         """Return the memory that a state holds."""
-        weights, summary = state["weights"], None
-        if "summary_centre" in state:
-            summary = Expansion(*(state[f"summary_{k}"] for k in ("centre", "hessian", "gradient")))
-        rows = Observations(state["features"], state["values"], weights, np.arange(len(weights)))
-        sums = invopt.ScoreSums.from_arrays(state["sums"]) if "sums" in state else None
-        return cls(rows, state["importance"], summary, sums, state.get("fresh", 0))
+        weights, summary, sums = state["weights"], group("summary", state), group("sums", state)
+        return cls(
+            Observations(state["features"], state["values"], weights, np.arange(len(weights))),
+            state["importance"],
+            Expansion(**summary) if summary else None,
+            invopt.ScoreSums(**sums) if sums else None,
+            state.get("fresh", 0),
+        )
 
     def written(self) -> dict[str, Any]:
         """Return the memory as the keys of a state."""
@@ -55,7 +58,7 @@ class Memory:
         for name in () if self.summary is None else ("centre", "hessian", "gradient"):
             keys[f"summary_{name}"] = getattr(self.summary, name)
         if self.sums is not None:
-            keys["sums"] = self.sums.to_arrays()
+            keys |= prefixed("sums", attrs.asdict(self.sums, recurse=False))
         return keys | {"importance": self.importance, "fresh": self.fresh}
 
     def with_rows(self, new: Observations, forget: float) -> Memory:
