@@ -58,6 +58,10 @@ class Alternation:
         search, best, chooses = self.search, first, self.search.wavers
         self._start = first.decisions
         self._choose(best)
+        if self.law is not None and self.law.wavering.size:
+            # Only a law that was given can waver by now, and no new rows have spoken against it.
+            self.law = None
+            return self._wavering(best, thoroughly and bool(search.pooled.any()))
         suspect = self._is_odd(best) or noise.lacks_fit(search.misfit, best)
         if suspect and self.law is not None and not chooses:
             best = self._resistant(best)
@@ -192,8 +196,9 @@ class Alternation:
         else:
             plain = NoiseLaw.normal(self.law.scales, self.law.steps)
             best = self._bound(best, self.law if self.law.is_plain else plain)
+        first = self.first if self.first < len(best.losses) else 0
         self.law, search.misfit, best = fit_wavering(
-            search, self.squares, best, chooses, self.balance, self.first
+            search, self.squares, best, chooses, self.balance, first
         )
         search.wavers = True
         return best

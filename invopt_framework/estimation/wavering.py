@@ -77,7 +77,7 @@ def fit_wavering(
 
 
 def _scatter(misfit: Misfit, best: Score, draws: Draws, scales: Floats) -> tuple[float, float]:
-    """Return the mean square, in scales, of the draws and of the records about the mean decision."""
+    """Return the mean square, in scales, of the draws and of the records about their mean."""
     drawn, seen = draws.outputs.var(axis=0) / scales**2, misfit.seen(best)
     return float(drawn[seen].mean()), float(((best.residuals / scales) ** 2)[seen].mean())
 

@@ -62,9 +62,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", nargs=2, type=int, default=(0, 10))
     seeds = range(*parser.parse_args().seeds)
-    print(
-        "| Noise | 1,000 rows: `squared` | `likelihood` | 20 rows: `squared` | `likelihood` | Worst ratio |"
-    )
+    print("| Noise | 1,000 rows: squared | likelihood | 20 rows: squared | likelihood | Worst |")
     print("|---|---|---|---|---|---|")
     for title, noise in NOISES.items():
         many, few = (

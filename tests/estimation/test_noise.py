@@ -212,6 +212,13 @@ def test_wavering_costs_of_an_lp_get_a_spread_and_an_interval():
     assert found.low < 2 < found.high < found.low + 0.2
 
 
+def test_a_stream_recognises_wavering():
+    model, data = capped(300, 0.5)
+    estimate = invopt.fit(model, data, learner="newton")
+    assert estimate.noise.wavering["cap"] == pytest.approx(0.5, rel=0.3)
+    assert estimate.theta["cap"] == pytest.approx(2, abs=0.1)
+
+
 def test_a_stream_follows_a_change_that_first_looks_wild():
     rng, p = prices(420)
     x = np.where(np.arange(len(p)) < 350, 6, 20) - p + rng.normal(0, 0.1, len(p))
