@@ -27,7 +27,7 @@ from invopt_framework.model.tails import Tails
 
 _RESISTANT, _RESISTANT_TURNS = Tails(freedom=2.0), 2
 _MOST_TURNS = 5
-_STEPS = 12
+_STEPS = 25
 _DRAGGED = 0.1
 """If leaving out wild cells lowers the others' loss by this share, the first search was misled."""
 
@@ -121,7 +121,7 @@ class Alternation:
 
     def _descended(self, score: Score, law: NoiseLaw | None = None) -> Score:
         score, misfit = self._bound(score, law), self.search.misfit
-        return descend(misfit, score, steps=_STEPS, tolerance=10 * misfit.negligible)
+        return descend(misfit, score, steps=_STEPS, tolerance=misfit.negligible)
 
     def _resistant(self, best: Score) -> Score:
         for _ in range(_RESISTANT_TURNS):
@@ -140,9 +140,10 @@ class Alternation:
                 return self._polished(self._bound(best), thoroughly)
             if not polished:
                 best = self._descended(best)
+                self.search.budget.best = best.theta
             self._choose(best)
             if self.law.tails == tails and np.array_equal(self._wild(best), wild):
-                if polished:
+                if polished or self.search.descends_only(thoroughly):
                     return self._bound(best)
                 before = self._bound(best)
                 best = self.search.polish(before, thoroughly)

@@ -11,6 +11,8 @@ It starts from one normal law, and adds each feature only if the residuals plain
 
 from __future__ import annotations
 
+import bisect
+import functools
 import math
 from collections.abc import Callable
 
@@ -247,7 +249,10 @@ def shrunk_variances(variances: Floats, counts: Floats, efficiency: float) -> tu
 def _likeliest_scales(sizes: Floats, noisy: Mask, tails: Tails) -> Floats:
     if not tails.heavy:
         largest = np.where(noisy, sizes, 0.0).max(axis=0) + 1e-300
-        means = column_means(np.minimum(sizes / largest, 1.0) ** tails.power, noisy)
+        shares = np.minimum(sizes / largest, 1.0)
+        # Small shares add nothing to a high power, and computing theirs underflows slowly.
+        shares = np.maximum(shares, 1e-30 ** (1 / tails.power))
+        means = column_means(shares**tails.power, noisy)
         scales: Floats = largest * means ** (1 / tails.power)
         return scales
     squares, variances = sizes * sizes, column_quantiles(sizes, noisy) ** 2 + 1e-300
@@ -279,13 +284,10 @@ def _tails(errors: _Errors, lightest: float) -> Tails:
 
 
 def _likeliest(sizes: Floats, candidates: list[Tails]) -> Tails:
-    """Go down a list of ever less normal tails, for as long as they fit better."""
-    best, least = candidates[0], math.inf
-    for tails in candidates:
-        if (deviance := _deviance(sizes, tails)) >= least:
-            break
-        best, least = tails, deviance
-    return best
+    """Bisect a list of ever less normal tails for the last that fits better than the one before."""
+    deviance = functools.cache(lambda place: _deviance(sizes, candidates[place]))
+    places = range(len(candidates) - 1)
+    return candidates[bisect.bisect(places, False, key=lambda i: deviance(i + 1) >= deviance(i))]
 
 
 def _deviance(sizes: Floats, tails: Tails) -> float:

@@ -139,10 +139,13 @@ class Search:
 
     def polish(self, best: Score, thoroughly: bool = True) -> Score:
         """Adapt a fit to new rows or weights, by descent alone unless `thoroughly`."""
-        thoroughly = thoroughly and not self.traits.monotone
-        best = self.improve(best) if thoroughly else self._descend(best, 1e-7)
+        best = self._descend(best, 1e-7) if self.descends_only(thoroughly) else self.improve(best)
         self.budget.best = best.theta
         return best
+
+    def descends_only(self, thoroughly: bool) -> bool:
+        """Say whether `polish` is no more than a descent."""
+        return not thoroughly or self.traits.monotone
 
     def finish(self, best: Score) -> Score:
         """Return costs that fit as well, and rest on no tie."""

@@ -196,7 +196,7 @@ def test_ctrl_c_in_python_returns_the_best_so_far():
     [
         ("polish", "batch", "interrupted"),
         ("_stepped", "newton", "interrupted"),
-        ("identify", "batch", "local"),
+        ("assess", "batch", "local"),
     ],
 )
 def test_ctrl_c_prints_and_saves_the_estimate_and_exits_with_130(within, learner, status):
