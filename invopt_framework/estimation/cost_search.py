@@ -199,7 +199,7 @@ class CostSearch:
         gap, loss = pool.typical_gap(), np.inf
         for share in _TEMPERATURES[skipped:]:
             misfit.context.budget.spend(
-                _STEPS * (200 + pool.parts.size / 200 + len(theta) ** 2 / 2)
+                _STEPS * (200 + pool.parts.size / 200 + len(theta) ** 2 / 10)
             )
             logit = Logit(smooth, kinks, pool, gap * share, noise)
             found = minimise(
