@@ -87,7 +87,11 @@ def test_effort_buys_work_and_repeats():
     model = knapsacks()
     little, again, more = (invopt.fit(model, "d.csv", effort=e) for e in (0.001, 0.001, 0.3))
     assert little.context.budget.spent == again.context.budget.spent < more.context.budget.spent
-    assert little.theta == again.theta == printed(*FIT, "--effort", 0.001)["theta"]
+    assert (
+        little.theta
+        == again.theta
+        == printed(*FIT, "--effort", 0.001, "--no-identification")["theta"]
+    )
     assert more.mean_loss < 0.04
     assert more.status == "approximate"
 
@@ -192,7 +196,7 @@ def test_ctrl_c_in_python_returns_the_best_so_far():
     [
         ("polish", "batch", "interrupted"),
         ("_stepped", "newton", "interrupted"),
-        ("identify", "batch", "local"),
+        ("assess", "batch", "local"),
     ],
 )
 def test_ctrl_c_prints_and_saves_the_estimate_and_exits_with_130(within, learner, status):
