@@ -67,7 +67,7 @@ Product: TypeAlias = tuple[Factor, ...]
 
 @attrs.frozen(eq=False, repr=False)
 class Expression:
-    """A weighted sum of products of names. Build one from `symbol` with + - * / **."""
+    """A weighted sum of products of names. Build one from `symbol` with arithmetic."""
 
     terms: Mapping[Product, float]
 
