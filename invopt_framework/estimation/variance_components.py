@@ -19,7 +19,7 @@ _EVIDENCE = 3.0
 """Standard errors by which errors must go together along the Jacobian, before any fit is tried."""
 
 _MOST_ROWS, _MOST_WORK = 400, 4e6
-_STEPS = 30
+_STEPS, _FASTEST = 30, 4.0
 _LEAST_NOISE = 1e-6
 _CLIPPED = 4.0
 _JUMP = 7.0
@@ -82,8 +82,10 @@ class Linearised:
     def components(self) -> tuple[Floats, float]:
         """Return each unknown's standard deviation, and the share that wavering explains."""
         cells = (~self._still | (np.abs(self.errors) >= _EXACT)).sum(axis=1)
-        variances, noise = _variance_components(self.slopes, self.errors, cells)
         spreads = np.zeros(len(self.sizes))
+        if not (self.sizes.any() and self.errors.any()):
+            return spreads, 0.0
+        variances, noise = _variance_components(self.slopes, self.errors, cells)
         spreads[self.sizes > 0] = np.sqrt(variances) / self.sizes[self.sizes > 0]
         return spreads, variances.sum() / (variances.sum() + noise * cells.mean())
 
@@ -102,6 +104,8 @@ def _variance_components(slopes: Floats, errors: Floats, cells: Floats) -> tuple
         seen = ((slopes.mT @ left[:, :, None]) ** 2).sum(axis=(0, 2)) / noise
         expected = np.einsum("ijj->j", gram - gram @ gain @ gram)
         freedom = float((cells - count).sum() + noise * np.einsum("ijj->", inverse))
-        variances = variances * np.sqrt(seen / np.maximum(expected, 1e-300))
+        # With next to no noise the two sums are differences of like numbers, so steps are limited.
+        ratios = np.divide(seen, expected, out=np.ones(count), where=expected > 0)
+        variances = variances * np.sqrt(np.minimum(ratios, _FASTEST))
         noise = max(np.sqrt(noise * (left * left).sum() / max(freedom, 1e-9)), _LEAST_NOISE)
     return variances, noise

@@ -94,8 +94,8 @@ class ConvexFit:
 
     def _rows(self, theta: Floats) -> tuple[float, Floats, Floats]:
         """Return the objective, and each row's share of the loss and of its gradient."""
-        self.context.budget.spend(self.forward.cost)
-        values, gradients = self.context.loss.gradient(self.context, self.forward, theta)
+        with self.forward.metered():
+            values, gradients = self.context.loss.gradient(self.context, self.forward, theta)
         shares = self.forward.data.weights / self.forward.data.weights.sum()
         total = float(shares @ values) + (self.pull(theta) if self.pull else 0.0)
         return total, shares * values, shares[:, None] * gradients
