@@ -25,7 +25,7 @@ from invopt_framework.estimation.law_choice import shrunk_variances
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.model.forward import jacobians
 
-_BATCHES = 256
+_BATCHES = 128
 _WAVES_FOR_A_ROW, _FEWEST_WAVES, _MOST_WAVES = 0.5, 3, 64
 """Cosine waves, for each row that successive ones are worth."""
 

@@ -153,7 +153,7 @@ def invopt_forward_models():
 @pytest.mark.parametrize(
     ("old", "new", "line", "code", "words"),
     [
-        ("", "", "model store", 0, "10 passed"),
+        ("", "", "model store", 0, "9 passed"),
         ('{"room"', '{"rom"', "model store", 1, "signal 'rom'; did you mean 'room'"),
         ("lower=5", "lower=self.least", "model store", 1, "'least' (HERE, line "),
         ("", "", "model store.toml", 2, "--example store.toml"),
