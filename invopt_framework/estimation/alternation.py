@@ -13,13 +13,13 @@ import numpy as np
 
 from invopt_framework.base.arrays import Mask
 from invopt_framework.estimation import noise
-from invopt_framework.estimation.choices import costs_waver
+from invopt_framework.estimation.choices import Choices, costs_waver
 from invopt_framework.estimation.law_choice import choose_law
 from invopt_framework.estimation.likelihood import predictions, under_law
 from invopt_framework.estimation.objective import Score
 from invopt_framework.estimation.search import Search
 from invopt_framework.estimation.trust_region import descend
-from invopt_framework.estimation.wavering import fit_wavering, slopes_waver
+from invopt_framework.estimation.wavering import fit_wavering, slopes_waver, wavering_costs
 from invopt_framework.model.decisions import Decisions
 from invopt_framework.model.forward import jacobians
 from invopt_framework.model.noise_law import NoiseLaw
@@ -61,16 +61,20 @@ class Alternation:
         if self.law is not None and self.law.wavering.size:
             # Only a law that was given can waver by now, and no new rows have spoken against it.
             self.law = None
-            return self._wavering(best, thoroughly and bool(search.pooled.any()))
+            if found := self._wavering(best, self._choices(best, thoroughly)):
+                return found
         suspect = self._is_odd(best) or noise.lacks_fit(search.misfit, best)
-        if suspect and self.law is not None and not chooses:
+        if suspect and self.law is not None:
             best = self._resistant(best)
         if search.pooled.any() and thoroughly and not (chooses or self.squares.is_zero(first)):
             search.misfit = self.searched
             chooses = costs_waver(search.cost_search(self.searched.rescored(first)))
         best = best if self._is_odd(best) else first
-        if chooses or self._slopes_waver(best):
-            return self._wavering(best, thoroughly and bool(search.pooled.any()))
+        choices = self._choices(best, thoroughly) if chooses else None
+        if choices or self._slopes_waver(best):
+            choices = choices if chooses else self._choices(best, thoroughly)
+            if found := self._wavering(best, choices):
+                return found
         if self.law is None:
             search.misfit = self.squares
             best = self._polished(self.squares.rescored(first), thoroughly)
@@ -190,7 +194,11 @@ class Alternation:
         best = self._bound(best, attrs.evolve(law, tails=Tails()))
         return slopes_waver(self.search.misfit, best, law.steps, self.first)
 
-    def _wavering(self, best: Score, chooses: bool) -> Score:
+    def _choices(self, best: Score, thoroughly: bool) -> Choices | None:
+        usable = thoroughly and self.search.pooled.any()
+        return wavering_costs(self.search, self.squares, best) if usable else None
+
+    def _wavering(self, best: Score, choices: Choices | None) -> Score | None:
         search = self.search
         if self.law is None:
             search.misfit, best = self.squares, self.squares.rescored(best)
@@ -198,8 +206,8 @@ class Alternation:
             plain = NoiseLaw.normal(self.law.scales, self.law.steps)
             best = self._bound(best, self.law if self.law.is_plain else plain)
         first = self.first if self.first < len(best.losses) else 0
-        self.law, search.misfit, best = fit_wavering(
-            search, self.squares, best, chooses, self.balance, first
-        )
-        search.wavers = True
+        found = fit_wavering(search, self.squares, best, choices, self.balance, first)
+        if found is None:
+            return None
+        (self.law, search.misfit, best), search.wavers = found, True
         return best

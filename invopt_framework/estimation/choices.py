@@ -18,7 +18,6 @@ _MISPREDICTED, _EXPLAINED = 30.0, 0.1
 """A row has the wrong decision if its loss is so many times the noise, and another decision
 explains it if that leaves this share."""
 
-_FEWEST_EXPLAINED = 3
 _EXACT = 1e-10
 _FACTORS = 2.0 ** np.linspace(-1, 1, 9)
 _TURNS, _STEPS, _NATS = 3, 12, 0.01
@@ -30,7 +29,7 @@ def costs_waver(costs: CostSearch) -> bool:
     best, least = costs.best, costs.pool.least_losses
     wrong = best.losses > _MISPREDICTED * max(np.median(best.losses), _EXACT * costs.misfit.size)
     explained = least[wrong] <= _EXPLAINED * best.losses[wrong]
-    return bool(explained.sum() >= max(_FEWEST_EXPLAINED, wrong.sum() / 2))
+    return bool(explained.sum() >= max(costs.fewest_wavering, wrong.sum() / 2))
 
 
 @attrs.frozen(eq=False)

@@ -95,12 +95,18 @@ class CostSearch:
             self._explore(score)
         self.explored = True
 
+    @property
+    def fewest_wavering(self) -> float:
+        """The mispredicted rows that show wavering. Fewer may only need a longer search."""
+        return max(3.0, float(self.free.sum()) / 2)
+
     def wavers(self) -> bool:
         """Say whether many records are exactly decisions, and yet not those of the best costs."""
         exact = self.misfit.size * _EXACT
         wrong = self._member(self.best)[1] > exact
         known = self.pool.least_losses[wrong] <= exact
-        return bool(wrong.mean() > _WRONG_ROWS and known.mean() > _KNOWN_ROWS)
+        enough = known.sum() >= self.fewest_wavering
+        return bool(enough and wrong.mean() > _WRONG_ROWS and known.mean() > _KNOWN_ROWS)
 
     def lower_loss(self, allowance: Allowance, reached: Callable[[Score], None]) -> None:
         """Propose and try costs, until some rounds in a row have gained nothing.

@@ -79,15 +79,16 @@ class Linearised:
         still: Mask = np.abs(self.slopes).sum(axis=2) < _EXACT
         return still
 
-    def components(self) -> tuple[Floats, float]:
-        """Return each unknown's standard deviation, and the share that wavering explains."""
+    def components(self) -> tuple[Floats, Floats]:
+        """Return each unknown's standard deviation, and its share of the errors' variance."""
         cells = (~self._still | (np.abs(self.errors) >= _EXACT)).sum(axis=1)
-        spreads = np.zeros(len(self.sizes))
+        spreads, shares = np.zeros((2, len(self.sizes)))
         if not (self.sizes.any() and self.errors.any()):
-            return spreads, 0.0
+            return spreads, shares
         variances, noise = _variance_components(self.slopes, self.errors, cells)
         spreads[self.sizes > 0] = np.sqrt(variances) / self.sizes[self.sizes > 0]
-        return spreads, variances.sum() / (variances.sum() + noise * cells.mean())
+        shares[self.sizes > 0] = variances / (variances.sum() + noise * cells.mean())
+        return spreads, shares
 
 
 def _variance_components(slopes: Floats, errors: Floats, cells: Floats) -> tuple[Floats, float]:

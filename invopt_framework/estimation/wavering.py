@@ -26,6 +26,14 @@ from invopt_framework.model.noise_law import NoiseLaw
 _EXPLAINED, _EXPLAINED_FULLY = 0.4, 0.75
 """Shares of the errors' variance: for wavering to be recognised, and to be all the noise."""
 
+_WIDEST, _ABSURD = 1 / 6, 1 / 3
+"""With a larger share of its range as its spread, an unknown's draws would not fit inside. Such
+unknowns may explain at most this share of what all do."""
+
+_WORSE = 2.0
+"""Costs that waver leave about the least loss. If the likeliest leave this many times as much, the
+rows that fit badly have another cause."""
+
 _NO_NOISE = 1e-9
 _TURNS, _STEPS = 4, 3
 _REACH = 10.0
@@ -37,21 +45,37 @@ def slopes_waver(misfit: Misfit, best: Score, steps: Floats, first: int) -> bool
     if (noise.deviations(misfit, best) <= steps / 2).all():
         return False
     rows = Linearised.of(misfit, best, noise.search_scales(misfit, best), first)
-    return rows.vanish_without_slopes or (rows.follow_slopes and rows.components()[1] > _EXPLAINED)
+    if not (rows.vanish_without_slopes or rows.follow_slopes):
+        return False
+    spreads, shares = rows.components()
+    enough = rows.vanish_without_slopes or shares.sum() > _EXPLAINED
+    return bool(enough and _is_plausible(misfit, spreads, shares))
+
+
+def _is_plausible(misfit: Misfit, spreads: Floats, shares: Floats) -> bool:
+    """Any slip that keeps to the constraints lies along some slope, but may need absurd spreads."""
+    return bool(shares[spreads > _WIDEST * misfit.sizes.scale].sum() < _ABSURD * shares.sum())
+
+
+def wavering_costs(search: Search, squares: Misfit, best: Score) -> Choices | None:
+    """Return the pool's logit, unless its costs predict far worse than the best."""
+    search.methods["a logit over the pool"] = None
+    best = squares.rescored(best)
+    choices = Choices.of(squares, best, search.rng)
+    return choices if squares(choices.point.theta).value <= _WORSE * best.value else None
 
 
 def fit_wavering(
-    search: Search, squares: Misfit, best: Score, chooses: bool, balance: bool, first: int
-) -> tuple[NoiseLaw, Misfit, Score]:
+    search: Search, squares: Misfit, best: Score, choices: Choices | None, balance: bool, first: int
+) -> tuple[NoiseLaw, Misfit, Score] | None:
     """Return the law, the least-squares objective with its weights, and the mean unknowns' score.
 
-    `best` is scored by the search's objective, which may leave out wild cells. With `chooses`,
-    the costs with which decisions jump are fitted too.
+    `best` is scored by the search's objective, which may leave out wild cells. `choices` gives
+    the costs with which decisions jump, if those waver too. Without them, return None if the
+    spreads turn out absurd.
     """
     misfit, stepwise, jumps = search.misfit, search.traits.stepwise, np.zeros(len(best.theta))
-    if chooses:
-        search.methods["a logit over the pool"] = None
-        choices = Choices.of(squares, squares.rescored(best), search.rng)
+    if choices is not None:
         misfit, best, jumps = squares, squares(choices.point.theta), choices.spreads
     scales = noise.search_scales(misfit, best)
     law = attrs.evolve(
@@ -62,7 +86,10 @@ def fit_wavering(
         exact = Linearised.of(misfit, best, scales, first).vanish_without_slopes
         for _ in range(_TURNS):
             rows = Linearised.of(misfit, best, scales, first)
-            spreads = rows.components()[0]
+            spreads, shares = rows.components()
+            if choices is None and not _is_plausible(misfit, spreads, shares):
+                return None
+            spreads = np.minimum(spreads, _WIDEST * misfit.sizes.scale)
             if exact and not jumps.any() and isinstance(best.decisions, Draws):
                 # With no other noise, the draws must scatter as widely as the records do.
                 drawn, found = _scatter(misfit, best, best.decisions, scales)
