@@ -14,6 +14,7 @@ import numpy as np
 from invopt_framework.base.arrays import Mask
 from invopt_framework.estimation import noise
 from invopt_framework.estimation.choices import Choices, costs_waver
+from invopt_framework.estimation.laplace import laplace_fit
 from invopt_framework.estimation.law_choice import choose_law
 from invopt_framework.estimation.likelihood import predictions, under_law
 from invopt_framework.estimation.objective import Score
@@ -84,6 +85,7 @@ class Alternation:
                 rival = self._searched_again(best, sample)
                 if self._deviance(rival) < self._deviance(best) - 1:
                     best = self._turns(rival, thoroughly)
+            best = self._with_laplace(best) if thoroughly else best
         search.wavers = False
         return search.finish(best) if thoroughly else best
 
@@ -164,6 +166,19 @@ class Alternation:
         weights = [1.0 if one.weights is None else one.weights for one in (now, then)]
         same = np.all(weights[0] == weights[1]) and best.decisions is self._start
         return best if same else self.search.polish(best, thoroughly)
+
+    def _with_laplace(self, best: Score) -> Score:
+        """Move to Laplace's law, if a table's errors are large and that is likelier."""
+        law, search, squares = self.law, self.search, self.squares
+        # Where the loss is nearly convex, the least-squares residuals already show their law.
+        if search.traits.monotone or squares.summary is not None or squares.pull is not None:
+            return best
+        if law is None or law.tails != Tails() or not noise.is_loose(search.misfit, best):
+            return best
+        if (found := laplace_fit(squares, law, best)) is None:
+            return best
+        self.law = found[0]
+        return self._descended(found[1])
 
     def _searched_again(self, best: Score, sample: int) -> Score:
         """Search afresh by least squares, without the wild cells."""

@@ -32,10 +32,10 @@ from invopt_framework.model.noise_law import NoiseLaw
 from invopt_framework.model.observations import Observations
 from invopt_framework.model.tails import Tails
 
-_PLAINLY = 3.7
+PLAINLY = 3.7
 """Standard deviations of evidence that a feature needs: chance gives them once in 10,000 fits."""
 
-_FALSE_ALARM = 0.005
+FALSE_ALARM = 0.005
 """The chance that a table has a cell wrongly called wild."""
 
 _MOST_CELLS, _FEWEST_SAMPLED = 20_000, 100
@@ -128,10 +128,10 @@ def choose_law(
     if tails.heavy:
         # What a normal law calls wild may be only the far end of these tails.
         tails = _likeliest(_pooled(errors, scales), [Tails(freedom) for freedom in _FREEDOMS])
-        reach, whole_rows = student(tails.freedom, 10 * _FALSE_ALARM / cells), False
+        reach, whole_rows = student(tails.freedom, 10 * FALSE_ALARM / cells), False
         kept = attrs.evolve(errors, noisy=noisy & (errors.sizes <= reach * scales))
     elif tails.light:
-        reach = tails.where_fallen(math.log(cells / _FALSE_ALARM))
+        reach = tails.where_fallen(math.log(cells / FALSE_ALARM))
     scales, alike = _scales(kept, tails, fitted)
     growth = np.zeros(len(scales)) if knees is None else scales
     scales = scales * (units if knees is None else knees)
@@ -184,10 +184,10 @@ def _shape(
         by_weight = deviance(weighted) < deviance(base)
         base = weighted if by_weight else base
     levels = np.nan_to_num(predicted)
-    if _correlation(np.log(sizes / base), np.log(np.hypot(typical, levels)), noisy) < _PLAINLY:
+    if _correlation(np.log(sizes / base), np.log(np.hypot(typical, levels)), noisy) < PLAINLY:
         return by_weight, None
     deviances = [deviance(base * np.hypot(knee * typical, levels)) for knee in _KNEES]
-    if min(deviances) > deviance(base) - _PLAINLY**2 / 2:
+    if min(deviances) > deviance(base) - PLAINLY**2 / 2:
         return by_weight, None
     return by_weight, _KNEES[int(np.argmin(deviances))] * typical
 
@@ -213,7 +213,7 @@ def _normal_reach(errors: _Errors, fitted: float, cells: int) -> float:
     """Return the size that no normal error reaches, allowing for the error of its scale."""
     counts = errors.noisy.sum(axis=0)
     freedom = _MEDIAN_EFFICIENCY * (1 - fitted) * float(counts @ counts) / counts.sum()
-    return student(max(freedom, 1.0), _FALSE_ALARM / cells)
+    return student(max(freedom, 1.0), FALSE_ALARM / cells)
 
 
 def _scales(errors: _Errors, tails: Tails, fitted: float) -> tuple[Floats, bool]:
@@ -237,12 +237,12 @@ def shrunk_variances(variances: Floats, counts: Floats, efficiency: float) -> tu
     if measured.sum() > 1:
         logs, errors = np.log(variances[measured]), 2 / (efficiency * (counts[measured] - 1))
         centre = np.average(logs, weights=1 / errors)
-        alike = np.sum((logs - centre) ** 2 / errors) < chi_squared(len(logs) - 1, _PLAINLY)
+        alike = np.sum((logs - centre) ** 2 / errors) < chi_squared(len(logs) - 1, PLAINLY)
         if not alike:
             between = max(logs.var(ddof=1) - errors.mean(), errors.mean())
             shrunk[:] = np.exp(np.median(logs))
             shrunk[measured] = np.exp(logs - (logs - centre) * errors / (errors + between))
-    larger = ~measured & (counts > 2) & (variances > _PLAINLY**2 * shrunk)
+    larger = ~measured & (counts > 2) & (variances > PLAINLY**2 * shrunk)
     return np.where(larger, variances, shrunk), bool(alike)
 
 
@@ -280,7 +280,7 @@ def _tails(errors: _Errors, lightest: float) -> Tails:
     heavy = [Tails(freedom) for freedom in _FREEDOMS]
     light = [Tails(power=power) for power in _POWERS if power <= lightest]
     found = _likeliest(sizes, heavy if kurtosis > 3 else light or [Tails()])
-    return found if _deviance(sizes, found) < _deviance(sizes, Tails()) - _PLAINLY**2 else Tails()
+    return found if _deviance(sizes, found) < _deviance(sizes, Tails()) - PLAINLY**2 else Tails()
 
 
 def _likeliest(sizes: Floats, candidates: list[Tails]) -> Tails:

@@ -90,6 +90,9 @@ class Likelihood(Misfit):
         z, each = score.residuals / self.scales, self._terms(score.residuals)[2].copy()
         if tails.heavy:
             each *= (tails.freedom - z * z) / (tails.freedom + z * z)
+        elif tails.power == 1:
+            # All of this law's curvature lies at zero, so only its mean can be used.
+            each[:] = tails.information
         uncut = seen & (np.abs(z) > 1e-6)
         uncut[self.cut] = False
         mean = max(each[uncut].mean(), tails.information / 2) if uncut.any() else tails.information

@@ -11,6 +11,7 @@ from invopt_framework.estimation.objective import Misfit, Score
 _SHRINKAGE = 0.1
 """In a search, no column is trusted far beyond the others, since the fit may still be wrong."""
 
+_LOOSE = 0.1
 _FEWEST_ROWS = 10
 
 
@@ -72,6 +73,11 @@ def lacks_fit(misfit: Misfit, score: Score) -> bool:
     largest = np.abs(residuals).max(axis=0) * np.sqrt(rows)
     chance = np.minimum(0.5 + np.sqrt(2 * np.log(misfit.cells + 1)), 0.9 * np.sqrt(rows))
     return bool((np.maximum(np.abs(residuals.sum(axis=0)), largest) > chance * total).any())
+
+
+def is_loose(misfit: Misfit, score: Score) -> bool:
+    """Say whether the residuals are so large that quite another fit might be as good."""
+    return unexplained(misfit, score) > _LOOSE
 
 
 def unexplained(misfit: Misfit, score: Score) -> float:

@@ -112,6 +112,10 @@ class Search:
                 best = descend(self.misfit, best, tolerance=1e-4)
         assert best is not None
         self._leader = None
+        if not self.traits.monotone and noise.is_loose(self.misfit, best):
+            # Large residuals leave narrow basins, often at a bound, which starts seldom hit.
+            scanned = self._scans(best, np.flatnonzero(self.free & ~self.pooled).tolist())
+            best = self.improve(scanned) if self.plainly_beats(scanned, best) else best
         return best
 
     def improve(self, best: Score, tolerance: float = 1e-8) -> Score:
@@ -126,7 +130,7 @@ class Search:
                     self.wavers = costs.wavers() and noise.may_balance(self.misfit)
                 best = self._descend(costs.best, tolerance)
             self._publish(best)
-            best = self._scans(best)
+            best = self._scans(best, self._scanned(best))
             self._publish(best)
             gained = self.plainly_beats(best, before)
             self.unfinished |= gained and not self.affordable()
@@ -277,8 +281,8 @@ class Search:
             chosen &= ~self.misfit.often_acting(best)
         return np.flatnonzero(chosen).tolist()
 
-    def _scans(self, best: Score) -> Score:
-        for j in self._scanned(best):
+    def _scans(self, best: Score, unknowns: list[int]) -> Score:
+        for j in unknowns:
             if self.affordable():
                 self.methods["scans"] = None
                 best = scan(self.misfit, best, j, self.rng)

@@ -85,7 +85,7 @@ def noise_found(estimate: Fitted) -> NoiseFound:
         _sentence([*_clauses(law, columns, wavering), *last]),
         _named(columns, law.scales),
         tails.freedom if tails.heavy else None,
-        tails.power if tails.light else None,
+        tails.power if tails.power != 2 else None,
         _named(columns, law.growth),
         _named(columns, law.floors, -np.inf),
         _named(columns, law.ceilings, np.inf),
@@ -136,6 +136,8 @@ def _clauses(law: NoiseLaw, columns: Sequence[str], wavering: dict[str, float]) 
     size = f"a scale of {_range(law.scales)}"
     if tails.heavy:
         yield f"The errors are heavy-tailed (Student's t, {tails.freedom:g} degrees), with {size}"
+    elif tails.power == 1:
+        yield f"The errors follow Laplace's law, with a mean size of {_range(law.scales)}"
     elif tails.light:
         shape = "nearly uniform" if tails.power >= _NEARLY_UNIFORM else "light-tailed"
         yield f"The errors are {shape} (generalised normal, power {tails.power:g}), with {size}"

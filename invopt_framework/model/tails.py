@@ -12,28 +12,35 @@ from invopt_framework.base.arrays import Floats
 _STEEPEST = 30.0
 """Once a light tail's log density has fallen this far, it goes on as a parabola."""
 
+_CORNER = 1e-4
+"""Within this, Laplace's law has the slope and the curvature of a parabola."""
+
 
 @attrs.frozen
 class Tails:
-    """Student's t if `freedom` is finite, and otherwise the density `exp(−|z|^power / power)`."""
+    """Student's t if `freedom` is finite, and otherwise the density `exp(−|z|^power / power)`.
+
+    The power is 1, for Laplace's law, or else at least 2.
+    """
 
     freedom: float = math.inf
     power: float = 2.0
 
     @property
     def heavy(self) -> bool:
-        """Whether large errors are commoner than under the normal law."""
+        """Whether large errors fall off only as a power."""
         return self.freedom < math.inf
 
     @property
     def light(self) -> bool:
-        """Whether they are rarer."""
+        """Whether they are rarer than under the normal law."""
         return self.power > 2
 
     @property
     def name(self) -> str:
         """The law's name in JSON."""
-        return "student-t" if self.heavy else "generalised-normal" if self.light else "normal"
+        others = {1.0: "laplace", 2.0: "normal"}.get(self.power, "generalised-normal")
+        return "student-t" if self.heavy else others
 
     @property
     def information(self) -> float:
@@ -59,6 +66,9 @@ class Tails:
         if self.heavy:
             weights = (self.freedom + 1) / (self.freedom + z * z)
             return (self.freedom + 1) / 2 * np.log1p(z * z / self.freedom), weights * z, weights
+        if self.power == 1:
+            weights = 1 / np.maximum(np.abs(z), _CORNER)
+            return np.abs(z), weights * z, weights
         if not self.light:
             return z * z / 2, z, np.ones(z.shape)
         sizes = np.minimum(np.abs(z), self.where_fallen(_STEEPEST))
@@ -73,7 +83,7 @@ class Tails:
 
         if self.heavy:
             logs = np.log(scipy.special.stdtr(self.freedom, -z) + 1e-300)
-        elif self.light:
+        elif self.power != 2:
             z = np.clip(z, -self.where_fallen(_STEEPEST), self.where_fallen(_STEEPEST))
             far = scipy.special.gammaincc(1 / self.power, np.abs(z) ** self.power / self.power) / 2
             logs = np.log(np.where(z > 0, far, 1 - far))

@@ -13,11 +13,12 @@ import invopt_framework as invopt
 from invopt_framework.base.statistics import student
 from invopt_framework.estimation import recording
 from invopt_framework.model.tails import Tails
-from tests import families
+from tests import families, smooth_cases
 from tests.running import csv_text, invoke, least_squares, small_data
 
 TAILS = {
     Tails(): scipy.stats.norm(),
+    Tails(power=1): scipy.stats.laplace(),
     Tails(freedom=3): scipy.stats.t(3),
     Tails(power=6): scipy.stats.gennorm(6, scale=6 ** (1 / 6)),
 }
@@ -108,6 +109,17 @@ def test_heavy_tails_give_students_estimate():
     assert (estimate.noise.law, estimate.noise.freedom) == ("student-t", 2)
     assert estimate.theta["a"] == pytest.approx(centre, abs=5e-4)
     assert estimate.noise.scale["x"] == pytest.approx(scale, rel=0.03)
+
+
+def test_someone_who_mostly_picks_corners_is_not_given_a_compromise(outside_data):
+    table = smooth_cases.columns(outside_data / "budget_lines/cfgk_2007.csv")
+    own = (table["subject"] == 328) & (table["round"] <= 40)
+    estimate = invopt.fit(
+        smooth_cases.disappointment_averse(), {k: v[own] for k, v in table.items()}
+    )
+    # A grid search of the closed form puts least absolute errors at r = 0.01, and squares at 0.54.
+    assert estimate.noise.law == "laplace"
+    assert estimate.theta["r"] < 0.05
 
 
 def test_uniform_noise_gives_nearly_the_midrange():
