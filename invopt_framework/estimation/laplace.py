@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from invopt_framework.base.arrays import Floats
-from invopt_framework.estimation.law_choice import FALSE_ALARM, PLAINLY
+from invopt_framework.estimation.column_scales import FALSE_ALARM, PLAINLY
 from invopt_framework.estimation.likelihood import predictions
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.estimation.search import Search

@@ -21,7 +21,7 @@ import numpy as np
 from invopt_framework.base.arrays import Floats
 from invopt_framework.base.statistics import column_means, student
 from invopt_framework.estimation.averaging import Draws
-from invopt_framework.estimation.law_choice import shrunk_variances
+from invopt_framework.estimation.column_scales import shrunk_variances
 from invopt_framework.estimation.objective import Misfit, Score
 from invopt_framework.model.forward import jacobians
 

@@ -122,6 +122,8 @@ def _residuals(estimate: Fitted) -> tuple[Floats | None, tuple[WildCell, ...], i
 def _without_law(estimate: Fitted, residuals: Floats | None) -> tuple[str, str]:
     if residuals is not None and not residuals.any():
         return "exact", "The fit meets every record exactly"
+    if estimate.status in ("time-limit", "interrupted"):
+        return "unknown", "The fit was stopped before it had learned the law of the errors"
     if getattr(estimate.context.loss, "learns_noise", False):
         return "unknown", "The errors are too few to show their law, so the fit is least squares"
     return "unknown", f"Loss {estimate.plan['loss']} does not learn the law of the errors"

@@ -79,11 +79,8 @@ class Objective:
         best = first
         count, cost = len(self.theta), misfit.forward.cost
         work = _WORK + _WORK_FOR_AN_UNKNOWN * min(count, _MOST_UNKNOWNS)
-        passes = int(
-            np.clip(
-                work / self.plain.forward.cost, 4, _MOST_PASSES + _PASSES_FOR_AN_UNKNOWN * count
-            )
-        )
+        most = _MOST_PASSES + _PASSES_FOR_AN_UNKNOWN * count
+        passes = int(np.clip(work / self.plain.forward.cost, 4, most))
         if not (misfit.is_zero(best) or (self.wavers and self.settled)):
             best = descend(
                 misfit, best, steps=min(passes // 3, _STEPS), tolerance=misfit.negligible
