@@ -21,7 +21,15 @@ FITS = {
     "`newton`": {"learner": "newton"},
     "`batch` (the default)": {},
 }
-LOSSES = ("squared", "absolute", "robust", "fenchel-young", "suboptimality", "kkt-residual")
+LOSSES = (
+    "likelihood",
+    "squared",
+    "absolute",
+    "robust",
+    "fenchel-young",
+    "suboptimality",
+    "kkt-residual",
+)
 
 
 def _cell(cell):
