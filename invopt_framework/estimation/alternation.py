@@ -56,12 +56,7 @@ class Alternation:
     def run(self, first: Score, sample: int, thoroughly: bool = True) -> Score:
         """Return the likeliest fit, off any ties. A new search runs on a `sample` of rows,
         unless that is 0."""
-        search = self.search
-        if search.unfinished and search.affordable():
-            # Rows that an unfinished search has not fitted may be sound, so they get another turn.
-            search.misfit = self.searched = self.squares
-            first = search.polish(self.squares.rescored(first), thoroughly)
-        best, chooses = first, search.wavers
+        search, best, chooses = self.search, first, self.search.wavers
         self._start = first.decisions
         self._choose(best)
         if self.law is not None and self.law.wavering.size:
