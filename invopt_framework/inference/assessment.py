@@ -36,6 +36,7 @@ _BETTER = 2.0
 _MOST_FITS = 3
 _SEARCH_SHARE = 0.25
 _SOME_ROWS = 0.1
+_PROFILE_PASSES = 60
 
 
 @attrs.frozen(eq=False)
@@ -127,6 +128,8 @@ def _intervals(objective: Objective, fit: LocalFit) -> tuple[dict[int, Interval]
         trusted = check or fit.often_acting[j] or (traits.stepwise | ~traits.costs).all()
         # A mean over a few draws is rough, though the true mean is smooth.
         smooth = objective.wavers and fit.misfit.acting(fit.best)[j] > _SOME_ROWS
+        # Where decisions may jump, a valley can bend away from the line that the check follows.
+        trusted &= smooth or not (traits.jumps[j] and fit.left >= _PROFILE_PASSES * len(theta))
         if trusted and (interval := standard_interval(fit, j, bool(check and not smooth))):
             intervals[j] = interval
     if len(data) > SAMPLE and len(intervals) < len(theta):

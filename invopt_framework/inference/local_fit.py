@@ -16,6 +16,9 @@ from invopt_framework.model.region import Region
 GUARD = 2.5
 """Where a fit has picked the best of many dips or cells, the threshold is this much higher."""
 
+SAME = 1e-3
+"""Predictions that differ by less than this χ² count as the same."""
+
 _FLAT = 1e-11
 """Of the curvature that each unknown has alone."""
 
@@ -118,6 +121,26 @@ class LocalFit:
         """Return half the interval of a linear function, as far as that has curvature."""
         direction = self.covariance @ gradient
         return math.sqrt(self.sums.threshold(direction)[0] * max(float(gradient @ direction), 0.0))
+
+    @functools.cached_property
+    def cleared(self) -> Floats:
+        """The best θ, with each idle unknown as far as it can be from having an effect.
+
+        No descent moves such an unknown, so near the edge of its flat range it would block others.
+        """
+        theta = self.best.theta
+        idle, box = (
+            np.flatnonzero(self.hessian.diagonal() == 0),
+            self.misfit.sizes.box(self.region, theta),
+        )
+        for j in idle if self.left > 4 * len(idle) else ():
+            ends = (
+                np.where(np.arange(len(theta)) == j, end, theta) for end in (box.lower, box.upper)
+            )
+            allowed = (end for end in ends if self.region.contains(end))
+            same = [end for end in allowed if self.distance(self.misfit(end), self.best) < SAME]
+            theta = same[0] if len(same) == 1 else theta
+        return theta
 
     @functools.cached_property
     def often_acting(self) -> Mask:

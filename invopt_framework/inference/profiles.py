@@ -9,12 +9,9 @@ from invopt_framework.base.arrays import Floats
 from invopt_framework.base.errors import SolveError
 from invopt_framework.estimation.objective import Score
 from invopt_framework.estimation.trust_region import descend
-from invopt_framework.inference.local_fit import GUARD, LocalFit
+from invopt_framework.inference.local_fit import GUARD, SAME, LocalFit
 from invopt_framework.inference.verdicts import Interval
 from invopt_framework.model.region import Region
-
-_SAME = 1e-3
-"""Predictions that differ by less than this χ² count as the same."""
 
 
 def standard_interval(fit: LocalFit, j: int, check: bool) -> Interval | None:
@@ -109,7 +106,9 @@ def _walk(fit: LocalFit, j: int, sign: int, room: float) -> _Side:
     half = float(np.sqrt(fit.thresholds[j][0] * fit.covariance[j, j]))
     curved = half > 0 and fit.null_space[j, j] < 1e-6
     step = float(np.clip(half / 2 if curved else scale / 64, 1e-7 * scale, scale / 16))
-    side, inside, here = _Side([(0.0, 0.0)]), best, 0.0
+    start = np.where(np.arange(len(best.theta)) == j, best.theta, fit.cleared)
+    moved = (start != best.theta).any() and fit.region.contains(start)
+    side, inside, here = _Side([(0.0, 0.0)]), fit.misfit(start) if moved else best, 0.0
     end, outside = min(room, 1e3 * scale), None
     while here < end and fit.left >= 0:
         there = min(here + step, end) if outside is None else (here + outside) / 2
@@ -121,7 +120,7 @@ def _walk(fit: LocalFit, j: int, sign: int, room: float) -> _Side:
         )
         if score is not None and rise <= allowed * fit.thresholds[j][0]:
             long = there - here >= min(scale / 100, max(half, 1e-6 * scale))
-            if long and fit.distance(score, inside) < _SAME:
+            if long and fit.distance(score, inside) < SAME:
                 side.flat_rise = min(side.flat_rise, rise)
             inside, here, step = score, there, 2 * step
         else:
@@ -149,11 +148,11 @@ def _refitted(fit: LocalFit, near: Score, j: int, value: float) -> Score | None:
         return None
     # Past a kink the local model misleads, and leaving the others alone may be the better start.
     score = misfit(guess)
-    if fit.distance(score, near) >= _SAME and not np.allclose(guess[~held], near.theta[~held]):
+    if fit.distance(score, near) >= SAME and not np.allclose(guess[~held], near.theta[~held]):
         score = min(score, misfit(region.project(near.theta, fit.scale)))
-    if fit.distance(score, near) < _SAME or len(held) == 1:
+    if fit.distance(score, near) < SAME or len(held) == 1:
         return score
-    wanted = 0.1 * _SAME / fit.unit / (score.value or 1.0)
+    wanted = 0.1 * SAME / fit.unit / (score.value or 1.0)
     return descend(misfit, score, region, steps=6, tolerance=wanted)
 
 

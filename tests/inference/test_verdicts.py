@@ -108,6 +108,12 @@ def test_the_intervals_hold_the_truth(draw):
     assert np.mean([held for _, held in coverage.trials(draw, range(6))]) >= 0.88
 
 
+@pytest.mark.parametrize("seed", [201, 207])
+def test_a_profile_follows_a_bent_valley_and_is_not_blocked_by_an_idle_cost(seed):
+    # The true costs fit these tables within a χ² of 6, on seven and six degrees of freedom.
+    assert all(held for _, held in coverage.trials(families.semidefinite, [seed]))
+
+
 def test_the_cost_of_a_hidden_variable_that_touches_nothing_is_undetermined():
     model = invopt.make_model(
         "lp",
