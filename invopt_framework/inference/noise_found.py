@@ -67,7 +67,7 @@ def noise_found(estimate: Fitted) -> NoiseFound:
     """Describe an estimate's noise."""
     law, model = estimate.law, estimate.model
     residuals, wild, count = _residuals(estimate)
-    serial = 0.0 if residuals is None else serial_correlation(lag_sums(residuals))
+    serial = 0.0 if residuals is None else _serial(residuals)
     if residuals is None and estimate.remembered and estimate.remembered.sums:
         serial = serial_correlation(estimate.remembered.sums.lags[0])
     last = [f"successive rows' errors are serially correlated ({serial:.2f})"] * bool(serial)
@@ -117,6 +117,12 @@ def _residuals(estimate: Fitted) -> tuple[Floats | None, tuple[WildCell, ...], i
     )
     least = _EXACT * column_means(np.abs(data.values), seen & ~wild)
     return residuals * (~wild & (np.abs(residuals) > least)), cells, len(rows)
+
+
+def _serial(residuals: Floats) -> float:
+    """Return the residuals' serial correlation. An offset that they all share is none."""
+    noisy = residuals != 0
+    return serial_correlation(lag_sums((residuals - column_means(residuals, noisy)) * noisy))
 
 
 def _without_law(estimate: Fitted, residuals: Floats | None) -> tuple[str, str]:

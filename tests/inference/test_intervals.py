@@ -95,7 +95,9 @@ def test_rounding_errors_that_differ_do_average_out():
 
 
 def test_an_unknown_beyond_its_bound_is_called_so():
-    found = invopt.fit(line((0, 5)), table(40)).identification
+    estimate = invopt.fit(line((0, 5)), table(40))
+    found = estimate.identification
+    assert estimate.noise.serial == 0
     assert (found["a"].verdict, found["a"].high) == ("at-bound", 5)
     assert "near 6" in found["a"].statement or "near 5.9" in found["a"].statement
     assert found["b"].verdict != "determined"
