@@ -77,6 +77,8 @@ def profiled_interval(fit: LocalFit, j: int) -> Interval | None:
     flat = flat_rise < np.inf
     # A dip that noise explains does not end a flat stretch, so the rise counts from the stretch.
     limit = fit.thresholds[j][0] + (max(flat_rise, 0.0) if flat else 0.0)
+    # A step function is flat between its steps, however near together those are.
+    flat |= bool(fit.misfit.context.model.traits.stepwise[j] and not fit.hessian[j, j])
     low, high = (crossing(side.points, limit, flat) for side in sides)
     partners = np.flatnonzero(fit.null_space[j] > 1e-6)
     return Interval(
